@@ -1,0 +1,95 @@
+"""Model files and modules to IRGraph. Each format is a package with `read(source, options)`."""
+
+import importlib
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from bigdl_ir.errors import InputError, ModelFileError, UnsupportedError, located
+from bigdl_ir.frontends.options import GivenShape, LoadOptions
+from bigdl_ir.ir import IRGraph
+from bigdl_ir.ir.rows import free_batch
+
+_FORMAT_OF_SUFFIX = {
+    ".onnx": "onnx",
+    ".bigdl": "bigdl",
+    ".model": "bigdl",
+    ".json": "mxnet",
+    ".pb": "tensorflow",
+    ".keras": "tensorflow",
+    ".h5": "tensorflow",
+    ".hdf5": "tensorflow",
+    ".xml": "openvino",
+}
+#: For a live object: by the top-level package of its class, or of a base class.
+_FORMAT_OF_PACKAGE = {
+    "keras": "tensorflow",
+    "tf_keras": "tensorflow",
+    "torch": "torch",
+    "onnx": "onnx",
+    "openvino": "openvino",
+}
+_PICKLES = (".pt", ".pth", ".pkl", ".ckpt")
+
+
+def load(
+    source: Any,
+    *,
+    example: Any = None,
+    shapes: Sequence[GivenShape] | Mapping[str, GivenShape] | None = None,
+    outputs: Sequence[str] | None = None,
+    weights: str | os.PathLike[str] | None = None,
+    operators: Mapping[str, Any] | None = None,
+) -> IRGraph:
+    """Read a model file, or a live PyTorch, Keras, ONNX or OpenVINO model. See docs/models.md."""
+    names = [outputs] if isinstance(outputs, str) else outputs
+    if isinstance(source, IRGraph):
+        return free_batch(source.cut(names) if names else source)
+    if isinstance(source, str | os.PathLike):
+        source = Path(source)
+        place, format_name = source.name, _format_of_path(source)
+    else:
+        place, format_name = type(source).__name__, _format_of_object(source)
+    options = LoadOptions(shapes, names, Path(weights) if weights else None, example, operators)
+    with located(place):
+        try:
+            frontend = importlib.import_module(f"{__name__}.{format_name}")
+            return free_batch(frontend.read(source, options))
+        except ModuleNotFoundError as error:
+            raise UnsupportedError(
+                f"reading it needs the package {error.name}; "
+                f"install bigdl_ir with its [{format_name}] extra"
+            ) from error
+        except OSError as error:
+            raise ModelFileError(f"it cannot be read: {error}") from error
+
+
+def _format_of_path(path: Path) -> str:
+    if not path.exists():
+        raise ModelFileError(f"{path} does not exist")
+    if (path / "saved_model.pb").is_file():
+        return "tensorflow"
+    suffix = path.suffix.lower()
+    if path.is_file() and suffix in _FORMAT_OF_SUFFIX:
+        return _FORMAT_OF_SUFFIX[suffix]
+    if suffix == ".bir":
+        raise ModelFileError(f"{path.name} is a compiled model; open it with Model.load")
+    if suffix in _PICKLES:
+        raise ModelFileError(
+            f"{path.name} is a pickle, which can run code; build the module yourself "
+            "and pass it with example="
+        )
+    raise ModelFileError(
+        f"{path.name} is not a model that we can read: expected a SavedModel folder "
+        f"or a file ending in {', '.join(_FORMAT_OF_SUFFIX)}"
+    )
+
+
+def _format_of_object(source: object) -> str:
+    for base in type(source).__mro__:
+        if format_name := _FORMAT_OF_PACKAGE.get(base.__module__.partition(".")[0]):
+            return format_name
+    raise InputError(
+        f"expected a path, or a PyTorch, Keras, ONNX or OpenVINO model, got {type(source).__name__}"
+    )

@@ -1,0 +1,181 @@
+"""Builds a graph one checked element at a time, folding constants and shape arithmetic."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from bigdl_ir.errors import BigDLError, GraphError
+from bigdl_ir.ir.dims import BATCH, Dim, Size, symbol
+from bigdl_ir.ir.element import IRElement
+from bigdl_ir.ir.graph import IRGraph
+from bigdl_ir.ir.operator import IROperator
+from bigdl_ir.ir.ops import Constant, Sizes
+from bigdl_ir.ir.ports import Port
+from bigdl_ir.ir.types import FLOAT, INT64, Array, TensorType, element_type, read_only
+
+#: Folding stops once it has added this many elements to those that the model came with.
+MAX_FOLDED_GROWTH = 2**28
+MAX_SYMBOLIC_ELEMENTS = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    name: str
+    type: TensorType
+
+
+class Builder:
+    """
+    b = Builder()
+    x = b.input("x", (None, 64))
+    graph = b.build(b.add(ops.Relu(), b.add(ops.Linear(), x, weight=w, bias=c)))
+    """
+
+    def __init__(self) -> None:
+        #: Elements added without a name are named after this, or else after their operator.
+        self.scope = ""
+        self._inputs: list[Port] = []
+        self._elements: dict[str, IRElement] = {}
+        self._types: dict[str, TensorType] = {}
+        self._producers: dict[str, IRElement] = {}
+        self._repeats: Counter[str] = Counter()
+        self._growth = 0
+
+    def input(
+        self, name: str, shape: Iterable[Size | str | None], dtype: DTypeLike = FLOAT
+    ) -> Value:
+        """A string names a dynamic size. None is the batch on axis 0, elsewhere any size."""
+
+        def size(axis: int, given: Size | str | None) -> Size:
+            if given is None:
+                return symbol(f"{name}_{axis}") if axis else BATCH
+            return symbol(given) if isinstance(given, str) else given
+
+        if name in self._types:
+            raise GraphError(f"two values are named {name!r}")
+        port = Port(name, TensorType((size(*item) for item in enumerate(shape)), dtype))
+        self._inputs.append(port)
+        self._types[name] = port.type
+        return Value(name, port.type)
+
+    def constant(self, values: Any, dtype: DTypeLike | None = None, name: str = "") -> Value:
+        """A constant. Integers may be symbolic sizes."""
+        array = np.asarray(values)
+        if array.dtype == object and any(isinstance(item, Dim) for item in array.flat):
+            items = tuple(item if isinstance(item, Dim) else int(item) for item in array.flat)
+            op = Sizes(items, array.shape, element_type(dtype or INT64).name)
+            return self._append(IRElement(self._fresh(name, op), op))[0]
+        if dtype is not None or array.dtype == object:
+            array = array.astype(element_type(dtype or INT64), copy=False)
+        element = IRElement(self._fresh(name, Constant()), Constant(), (), {"value": array})
+        return self._append(element)[0]
+
+    def add(self, op: IROperator, /, *inputs: Value, name: str = "", **weights: Any) -> Value:
+        """Apply an operator, and give its first result. A weight of None is left out."""
+        return self.add_many(op, *inputs, name=name, **weights)[0]
+
+    def add_many(
+        self, op: IROperator, /, *inputs: Value, name: str = "", **weights: Any
+    ) -> tuple[Value, ...]:
+        """Apply an operator, and give all of its results."""
+        given = {key: values for key, values in weights.items() if values is not None}
+        names = tuple(value.name for value in inputs)
+        return self._add_element(IRElement(self._fresh(name, op), op, names, given))
+
+    def build(self, *outputs: Value | Mapping[str, Value], **named: Value) -> IRGraph:
+        """The graph with these outputs. A mapping or a keyword gives an output its name."""
+        results: dict[str, str] = {}
+        for output in (*outputs, named):
+            ports = {output.name: output} if isinstance(output, Value) else output
+            for name, value in ports.items():
+                results[f"{name}_{len(results)}" if name in results else name] = value.name
+        return IRGraph(self._inputs, self._elements.values(), results)
+
+    def value(self, name: str) -> Value:
+        if name not in self._types:
+            raise GraphError(f"no value is named {name!r}")
+        return Value(name, self._types[name])
+
+    def producer(self, value: Value) -> IRElement | None:
+        return self._producers.get(value.name)
+
+    def array(self, value: Value) -> Array | None:
+        """The numbers of a constant, else None."""
+        element = self.producer(value)
+        return element.weights["value"] if element and isinstance(element.op, Constant) else None
+
+    def known(self, value: Value) -> Array | None:
+        """As `array`, but shape arithmetic too, as an object array of ints and Dims."""
+        element = self.producer(value)
+        if element and isinstance(element.op, Sizes):
+            return np.array(element.op.values, dtype=object).reshape(element.op.shape)
+        return self.array(value)
+
+    def _fresh(self, name: str, op: IROperator) -> str:
+        stem = candidate = name or self.scope or type(op).__name__.lower()
+        while candidate in self._types:
+            self._repeats[stem] += 1
+            candidate = f"{stem}~{self._repeats[stem]}"
+        return candidate
+
+    def _add_element(self, element: IRElement) -> tuple[Value, ...]:
+        element = self._with_weights(element)
+        types = element.infer([self.value(name).type for name in element.inputs])
+        folded = self._fold(element, types)
+        if folded is None:
+            return self._append(element, types)
+        return tuple(
+            self.constant(array, type_.dtype, element.output(index))
+            for index, (array, type_) in enumerate(zip(folded, types, strict=True))
+        )
+
+    def _append(
+        self, element: IRElement, types: Sequence[TensorType] | None = None
+    ) -> tuple[Value, ...]:
+        values = [Value(element.output(i), t) for i, t in enumerate(types or element.infer([]))]
+        self._elements[element.name] = element
+        for value in values:
+            self._types[value.name] = value.type
+            self._producers[value.name] = element
+        return tuple(values)
+
+    def _with_weights(self, element: IRElement) -> IRElement:
+        """Move constant trailing operands, such as a convolution's, into the weights."""
+        names = element.op.weight_names
+        while 1 < len(element.inputs) <= len(names) + 1:
+            array = self.array(self.value(element.inputs[-1]))
+            if array is None:
+                break
+            weights = {names[len(element.inputs) - 2]: array, **element.weights}
+            element = replace(element, inputs=element.inputs[:-1], weights=weights)
+        return element
+
+    def _fold(self, element: IRElement, types: Sequence[TensorType]) -> Sequence[Array] | None:
+        op = element.op
+        operands = []
+        for name in element.inputs:
+            if (operand := self.known(self.value(name))) is None:
+                return None
+            operands.append(operand)
+        sizes = [t.size for t in types if isinstance(t.size, int)]
+        if not op.folds or len(sizes) < len(types) or op.symbols:
+            return None
+        if any(operand.dtype == object for operand in operands):
+            whole = all(self._types[name].dtype != FLOAT for name in element.inputs)
+            if not op.computes_sizes or not whole or sum(sizes) > MAX_SYMBOLIC_ELEMENTS:
+                return None
+            try:
+                return None if types[0].dtype == FLOAT else [np.asarray(op.reference(*operands))]
+            except (TypeError, ValueError, IndexError, BigDLError):
+                return None  # it depends on the sizes, so it is computed once they are known
+        growth = max(0, sum(sizes) - sum(operand.size for operand in operands))
+        if self._growth + growth > MAX_FOLDED_GROWTH:
+            return None
+        self._growth += growth
+        return [read_only(array) for array in element.evaluate(operands, types)]

@@ -1,0 +1,136 @@
+"""The one driver of graph rewrites."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from bigdl_ir.errors import GraphError, located
+from bigdl_ir.ir.builder import Builder, Value
+from bigdl_ir.ir.element import IRElement
+from bigdl_ir.ir.graph import IRGraph
+from bigdl_ir.ir.operator import IROperator
+from bigdl_ir.ir.types import TensorType, shapes_may_equal
+
+MAX_SWEEPS = 32
+
+#: A value to use instead; or an element to put in its place, which may take the name of a
+#: producer that it absorbs; or None to leave it alone.
+Replacement: TypeAlias = Value | IRElement | None
+
+
+@dataclass(frozen=True)
+class Rule:
+    operators: tuple[type[IROperator], ...]
+    apply: Callable[[IRElement, Rewriter], Replacement]
+
+
+def rule(
+    *operators: type[IROperator],
+) -> Callable[[Callable[[IRElement, Rewriter], Replacement]], Rule]:
+    """Make a function a rule for single-result elements of these operators."""
+    return lambda function: Rule(operators, function)
+
+
+def rewrite(graph: IRGraph, rules: Sequence[Rule] = ()) -> IRGraph:
+    """Apply the rules until none fires. Constants are folded and dead elements dropped."""
+    for _ in range(MAX_SWEEPS):
+        rewriter = Rewriter(graph)
+        graph = rewriter.sweep(rules)
+        if not rewriter.changed:
+            break
+    return graph
+
+
+class Rewriter(Builder):
+    """What a rule sees: the graph up to its element, already rewritten, and `add` to extend it."""
+
+    def __init__(self, graph: IRGraph) -> None:
+        super().__init__()
+        self.changed = False
+        self._graph = graph
+        self._renamed: dict[str, str] = {}
+        self._uses: Counter[str] = Counter()
+        for port in graph.inputs:
+            self._stand_in(port.name, self.input(port.name, port.shape, port.dtype))
+
+    def operands(self, element: IRElement) -> list[Value]:
+        return [self.value(name) for name in element.inputs]
+
+    def use_count(self, value: Value) -> int:
+        """How many operands and graph outputs read it."""
+        return self._uses[value.name]
+
+    def made_by(self, value: Value, *operators: type[IROperator]) -> IRElement | None:
+        """The value's producer, if it applies one of these operators."""
+        element = self.producer(value)
+        return element if element and isinstance(element.op, operators) else None
+
+    def only_for(self, value: Value, *operators: type[IROperator]) -> IRElement | None:
+        """As `made_by`, but only if nothing else reads the value, so that it can be absorbed."""
+        return self.made_by(value, *operators) if self.use_count(value) == 1 else None
+
+    def sweep(self, rules: Sequence[Rule]) -> IRGraph:
+        for original in self._graph.elements:
+            self.scope = original.name
+            inputs = tuple(self._renamed[name] for name in original.inputs)
+            name = self._fresh(original.name, original.op)
+            values = self._add_element(replace(original, name=name, inputs=inputs))
+            self._uses.subtract(inputs)  # these reads were counted ahead, by _stand_in
+            if len(values) == 1:
+                values = (self._improve(values[0], rules),)
+            for name, value in zip(self._graph.outputs_of(original), values, strict=True):
+                self._stand_in(name, value)
+        results = {name: self._renamed[value] for name, value in self._graph.results.items()}
+        return IRGraph(self._inputs, self._elements.values(), results)
+
+    def _improve(self, value: Value, rules: Sequence[Rule]) -> Value:
+        element = self._producers[value.name]
+        for candidate in rules:
+            if not isinstance(element.op, candidate.operators):
+                continue
+            mark = len(self._elements)
+            with located(candidate.apply.__name__):
+                replacement = candidate.apply(element, self)
+            if replacement is None:
+                self._drop_unread([*self._newest(len(self._elements) - mark)])
+                continue
+            self.changed = True
+            kept = (replacement.name,) if isinstance(replacement, Value) else replacement.inputs
+            self._uses.update(kept)
+            self._drop_unread([value.name])
+            if isinstance(replacement, IRElement):
+                name = self._fresh(replacement.name, replacement.op)
+                [replacement] = self._add_element(replace(replacement, name=name))
+            self._uses.subtract(kept)
+            before, after = value.type, replacement.type
+            if before.dtype != after.dtype or not shapes_may_equal(before.shape, after.shape):
+                rule_name = candidate.apply.__name__
+                raise GraphError(f"{rule_name} turned {element.place} from {before} into {after}")
+            return replacement
+        return value
+
+    def _newest(self, count: int) -> Iterable[str]:
+        return (name for name, _ in zip(reversed(self._elements), range(count), strict=False))
+
+    def _stand_in(self, original: str, value: Value) -> None:
+        self._renamed[original] = value.name
+        self._uses[value.name] += self._graph.uses[original]
+
+    def _append(
+        self, element: IRElement, types: Sequence[TensorType] | None = None
+    ) -> tuple[Value, ...]:
+        self._uses.update(element.inputs)
+        return super()._append(element, types)
+
+    def _drop_unread(self, names: list[str]) -> None:
+        while names:
+            name = names.pop()
+            element = self._elements.get(name)
+            if element is None or self._uses[name] or element.output(1) in self._types:
+                continue
+            del self._elements[name], self._types[name], self._producers[name]
+            self._uses.subtract(element.inputs)
+            names.extend(element.inputs)
