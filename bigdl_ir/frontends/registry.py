@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass, field, fields
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
-from bigdl_ir.errors import ModelFileError, UnsupportedError, located
-from bigdl_ir.ir import Builder, Value
+from bigdl_ir.errors import InputError, ModelFileError, UnsupportedError, located
+from bigdl_ir.ir import Array, Builder, IROperator, Value
 from bigdl_ir.ir.shaping import axis_of
 
 #: handler(builder, node, *inputs) gives a Value, or a sequence of them. An absent input is None.
@@ -29,6 +30,8 @@ class SourceNode:
     domain: str = ""
     #: How many results the model takes from it.
     output_count: int = 1
+    #: Arrays that the format keeps in the node itself, not as inputs.
+    weights: Mapping[str, Array] = field(default_factory=dict)
     _read: set[str] = field(default_factory=set, init=False, repr=False)
 
     @property
@@ -72,6 +75,7 @@ class Registry:
         self.format_name = format_name
         self._way_out = way_out
         self._handlers: dict[tuple[str, str], dict[int, Handler]] = {}
+        self._users: dict[str, Handler] = {}
 
     def handler(
         self, *operators: str, since: int = 1, domain: str = ""
@@ -83,7 +87,22 @@ class Registry:
 
         return register
 
+    def with_operators(self, operators: Mapping[str, Any] | None) -> Registry:
+        """A copy in which the user's `operators=` come before our own handlers."""
+        if not isinstance(operators, Mapping | None):
+            raise InputError(f"operators= maps names to operators or handlers, got {operators!r}")
+        extended = Registry(self.format_name, self._way_out)
+        extended._handlers = self._handlers
+        extended._users = {name: _as_handler(name, op) for name, op in (operators or {}).items()}
+        return extended
+
+    def supplied(self, node: SourceNode) -> Handler | None:
+        """The user's handler for this node, named with or without its domain."""
+        return self._users.get(node.title) or self._users.get(node.operator)
+
     def find(self, node: SourceNode) -> Handler | None:
+        if handler := self.supplied(node):
+            return handler
         versions = self._handlers.get((node.domain, node.operator), {})
         since = max((version for version in versions if version <= node.version), default=None)
         return None if since is None else versions[since]
@@ -118,6 +137,39 @@ class Registry:
             if unread := node.unread():
                 raise UnsupportedError(f"the attributes {unread} are not supported")
         return [results] if isinstance(results, Value) else list(results)
+
+
+def _as_handler(name: str, given: Any) -> Handler:
+    if isinstance(given, IROperator):
+        return partial(_apply, type(given), given.attributes)
+    if isinstance(given, type) and issubclass(given, IROperator):
+        defaults = {f.name: f.default for f in fields(given) if f.default is not MISSING}
+        return partial(_apply, given, defaults)
+    if not callable(given):
+        raise InputError(
+            f"operators[{name!r}] must be an IROperator, or a function "
+            f"(builder, node, *inputs), got {given!r}"
+        )
+    handler: Handler = given
+    return handler
+
+
+def _apply(
+    operator: type[IROperator],
+    defaults: Mapping[str, Any],
+    b: Builder,
+    node: SourceNode,
+    *inputs: Value | None,
+) -> tuple[Value, ...]:
+    """The user's operator, each field taking the node's attribute of the same name."""
+    values = {f.name: node.get(f.name, defaults.get(f.name, _REQUIRED)) for f in fields(operator)}
+    if unread := node.unread():
+        raise UnsupportedError(
+            f"{operator.__name__} has no fields for the attributes {unread}; add them, "
+            "or supply a handler function that reads or ignores them"
+        )
+    op = operator(**{name: tuple(v) if isinstance(v, list) else v for name, v in values.items()})
+    return b.add_many(op, *(x for x in inputs if x is not None), name="", **node.weights)
 
 
 def _listed(names: Sequence[str]) -> str:
