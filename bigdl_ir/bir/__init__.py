@@ -1,0 +1,3 @@
+"""The .bir file: a graph, JSON metadata and named attachments. See docs/files.md."""
+
+from bigdl_ir.bir.container import VERSION, Contents, read, write

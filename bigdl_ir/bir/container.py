@@ -1,0 +1,150 @@
+"""The bytes of a .bir file: a fixed header, aligned blocks, then a JSON manifest."""
+
+import hashlib
+import json
+import mmap
+import os
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from bigdl_ir.bir import manifest
+from bigdl_ir.errors import ModelFileError, located
+from bigdl_ir.files import replacing
+from bigdl_ir.ir import Array, IRGraph
+
+MAGIC = b"\x89BIR\r\n\x1a\n"
+VERSION = 1
+#: Magic, version, the manifest's offset and size, and the SHA-256 of all bytes after the header.
+HEADER = struct.Struct("<8sQQQ32s")
+ALIGNMENT = 64
+MAX_MANIFEST_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class Contents:
+    graph: IRGraph
+    metadata: dict[str, Any]
+    #: Read-only views of the mapped file, as the graph's weights are.
+    attachments: dict[str, memoryview]
+    #: The content hash, in hexadecimal.
+    digest: str
+
+
+def write(
+    path: str | os.PathLike[str],
+    graph: IRGraph,
+    metadata: Mapping[str, Any] | None = None,
+    attachments: Mapping[str, bytes | memoryview | Array] | None = None,
+) -> str:
+    """Write the file whole or not at all, and return its content hash.
+
+    Equal bytes are stored once, so an attachment that is one of the weights takes no room.
+    """
+    try:
+        with replacing(Path(path)) as draft, draft.open("xb") as file:
+            body = _Body(file)
+            described = {
+                "graph": manifest.encode_graph(graph, body.store),
+                "metadata": manifest.encode_json(metadata or {}),
+                "attachments": {n: body.store(a) for n, a in sorted((attachments or {}).items())},
+            }
+            return body.finish(json.dumps(described, separators=(",", ":")).encode())
+    except OSError as error:
+        raise ModelFileError(f"{path}: cannot be written: {error.strerror}") from error
+
+
+def read(path: str | os.PathLike[str]) -> Contents:
+    """Check every byte of the file, and map its weights."""
+    with located(str(path)):
+        try:
+            if not Path(path).is_file():
+                raise ModelFileError("is not a file" if Path(path).exists() else "no such file")
+            with open(path, "rb") as file:
+                start, digest = _verify(file)
+                mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        except OSError as error:
+            raise ModelFileError(f"cannot be read: {error.strerror}") from error
+
+        def fetch(block: manifest.Block) -> memoryview:
+            offset, size = block["offset"], block["size"]
+            if offset % ALIGNMENT or not HEADER.size <= offset <= offset + size <= start:
+                raise ValueError(f"no block of {size} bytes can lie at offset {offset}")
+            return mapped[offset : offset + size]
+
+        with manifest.decoding():
+            described = json.loads(bytes(mapped[start:]), object_hook=manifest.decode_float)
+            return Contents(
+                manifest.decode_graph(described["graph"], fetch),
+                {**described["metadata"]},
+                {name: fetch(block) for name, block in described["attachments"].items()},
+                digest,
+            )
+
+
+def _verify(file: BinaryIO) -> tuple[int, str]:
+    """The manifest's offset and the content hash of a sound file."""
+    header = file.read(HEADER.size)
+    length = os.fstat(file.fileno()).st_size
+    if not header:
+        raise ModelFileError("the file is empty")
+    if not MAGIC.startswith(header[: len(MAGIC)]):
+        raise ModelFileError("not a .bir file; give other formats to bigdl_ir.compile")
+    if len(header) < HEADER.size:
+        raise ModelFileError(f"the file is cut: it has only {length} bytes")
+    _, version, start, size, digest = HEADER.unpack(header)
+    if not 1 <= version <= VERSION:
+        raise ModelFileError(
+            f"has format version {version}, and this release reads up to {VERSION}: "
+            "it is damaged, or needs a newer bigdl_ir"
+        )
+    if length != start + size:
+        raise ModelFileError(
+            f"the file is cut or damaged: it has {length} bytes, its header says {start + size}"
+        )
+    _check_manifest_size(size)
+    # Read, not mapped: pages that only the check touches stay out of this process.
+    if hashlib.file_digest(file, "sha256").digest() != digest:  # type: ignore[arg-type]
+        raise ModelFileError("the file is damaged: its checksum does not match")
+    return start, digest.hex()
+
+
+def _check_manifest_size(size: int) -> None:
+    if size > MAX_MANIFEST_BYTES:
+        raise ModelFileError(f"the manifest has {size} bytes; the limit is {MAX_MANIFEST_BYTES}")
+
+
+class _Body:
+    """Writes what follows the header, and then the header."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._checksum = hashlib.sha256()
+        self._blocks: dict[bytes, manifest.Block] = {}
+        file.seek(HEADER.size)
+
+    def store(self, data: bytes | memoryview | Array) -> manifest.Block:
+        flat = data.ravel().view(np.uint8) if isinstance(data, np.ndarray) else data
+        view = memoryview(flat)  # type: ignore[arg-type]
+        key = hashlib.sha256(view).digest()
+        if key not in self._blocks:
+            self._blocks[key] = {"offset": self._file.tell(), "size": view.nbytes}
+            self._append(view)
+            self._append(bytes(-view.nbytes % ALIGNMENT))
+        return self._blocks[key]
+
+    def finish(self, text: bytes) -> str:
+        _check_manifest_size(len(text))
+        start = self._file.tell()
+        self._append(text)
+        self._file.seek(0)
+        self._file.write(HEADER.pack(MAGIC, VERSION, start, len(text), self._checksum.digest()))
+        return self._checksum.hexdigest()
+
+    def _append(self, data: bytes | memoryview) -> None:
+        self._file.write(data)
+        self._checksum.update(data)
