@@ -1,0 +1,85 @@
+# Every target does its own set-up. They need Python 3.11 or later, a JDK (17 or later) and g++.
+PYTHON ?= python3
+# Two test processes, each given whole files so that it starts Spark once.
+PYTEST_ARGS ?= -n 2 --dist loadfile
+ENGINE_TESTS ?= tests/engine tests/quantize
+
+export OPENVINO_TELEMETRY_OPTOUT := 1
+export SPARK_LOCAL_IP := 127.0.0.1
+unexport SPARK_HOME PYSPARK_PYTHON PYSPARK_DRIVER_PYTHON
+
+SOURCES := pyproject.toml CMakeLists.txt $(shell find bigdl_ir jvm-bridge -type f \
+	-not -name '*.pyc' -not -name '*.so' -not -name '*.jar')
+WHEEL = $$(echo dist/bigdl_ir-*.whl)
+# $(call in,NAME) COMMAND runs COMMAND in the environment .venv-NAME.
+in = PATH="$(CURDIR)/.venv-$(1)/bin:$$PATH"
+
+# What each environment holds.
+demo_PACKAGES = "$(WHEEL)[examples]"
+bench_PACKAGES = "$(WHEEL)[bench]"
+test_PACKAGES = "$(WHEEL)[test]"
+spark35_PACKAGES = "$(WHEEL)[onnx,text]" "pyspark==3.5.*" "pandas<3" onnxruntime pytest setuptools
+spark40_PACKAGES = "$(WHEEL)[onnx,text]" "pyspark==4.0.*" "pandas<3" onnxruntime pytest
+
+.PHONY: help demo test lint bench wheel test-spark35 test-spark40 test-sse41 test-onednn \
+	test-git-install clean
+
+help: ## List the targets
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 18
+
+demo: .venv-demo/ready ## Classify photos on a local Spark, in int8
+	$(call in,demo) python examples/demo.py
+
+test: .venv-test/ready ## Run the tests
+	$(call in,test) BIGDL_IR_INSTALL_FROM="$(CURDIR)/$(WHEEL)" python -m pytest $(PYTEST_ARGS)
+
+lint: .venv-test/ready ## Check style, format and types
+	$(call in,test) ruff check .
+	$(call in,test) ruff format --check .
+	$(call in,test) mypy
+
+bench: .venv-bench/ready ## Time fp32 beside ONNX Runtime, OpenVINO and PyTorch
+	$(call in,bench) python -m benchmarks.fp32
+
+wheel: dist/ready ## Build the wheel in dist/
+
+test-spark35: .venv-spark35/ready ## Run the tests marked spark35 on Spark 3.5
+	$(call in,spark35) python -m pytest -m spark35 tests/spark
+
+test-spark40: .venv-spark40/ready ## Run the tests marked spark40 on Spark 4.0
+	$(call in,spark40) python -m pytest -m spark40 tests/jvm
+
+test-sse41: .venv-test/ready ## Run the engine's tests as on a CPU without AVX
+	$(call in,test) ONEDNN_MAX_CPU_ISA=SSE41 python -m pytest $(PYTEST_ARGS) $(ENGINE_TESTS)
+
+test-onednn: .venv-test/ready build/onednn ## Run them on conda-forge's oneDNN 3.13 (needs micromamba)
+	$(call in,test) BIGDL_IR_ONEDNN="$(CURDIR)/build/onednn/lib/libdnnl.so.3" \
+		python -m pytest $(PYTEST_ARGS) $(ENGINE_TESTS)
+
+test-git-install: .venv-test/ready ## Install HEAD from its git URL, and run the main job
+	$(call in,test) BIGDL_IR_INSTALL_FROM="git+file://$(CURDIR)" \
+		python -m pytest tests/deploy -k main_job
+
+clean: ## Remove all that the other targets made
+	rm -rf build dist .venv-demo .venv-bench .venv-test .venv-spark35 .venv-spark40
+	find bigdl_ir \( -name '*.so' -o -name '*.jar' \) -delete
+
+# Python started here imports the checkout before the installed package, so the checkout gets the
+# wheel's binaries too.
+dist/ready: $(SOURCES)
+	rm -rf dist build/unpacked
+	$(PYTHON) -m venv build/pip
+	build/pip/bin/pip wheel --quiet --no-deps --wheel-dir dist .
+	$(PYTHON) -m zipfile --extract $(WHEEL) build/unpacked
+	cd build/unpacked && find bigdl_ir \( -name '*.so' -o -name '*.jar' \) \
+		-exec cp --parents --remove-destination {} "$(CURDIR)" \;
+	touch $@
+
+.venv-%/ready: dist/ready
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --force-reinstall --no-deps $(WHEEL)
+	$(@D)/bin/pip install --no-compile --progress-bar off $($*_PACKAGES) > $(@D)/install.log
+	touch $@
+
+build/onednn:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$@" --channel conda-forge "onednn=3.13.*=omp*"
