@@ -1,0 +1,78 @@
+"""The shapes of a model's inputs, and which of their dynamic sizes is the batch."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+from onnx import ValueInfoProto
+
+from bigdl_ir.errors import InputError, UnsupportedError
+from bigdl_ir.frontends.options import GivenShape
+
+Shapes: TypeAlias = dict[str, list[int | str | None]]
+
+#: What converters write for a size that they do not know. It does not tie two sizes together.
+_ANONYMOUS = {"", "?", "*", "-1", "None", "none", "unk", "unknown"}
+
+
+def declared_shapes(inputs: Sequence[ValueInfoProto], given: Mapping[str, GivenShape]) -> Shapes:
+    """Each input's shape as `Builder.input` takes it."""
+    symbols: dict[str, str] = {}
+
+    def symbol_for(text: str) -> str | None:
+        if text in _ANONYMOUS:
+            return None
+        if text not in symbols:  # a name such as "2*n" must not read as a formula
+            symbols[text] = text if text.isidentifier() else f"{_word(text)}_{len(symbols)}"
+        return symbols[text]
+
+    shapes: Shapes = {}
+    for port in inputs:
+        if not port.type.HasField("tensor_type"):
+            kind = str(port.type.WhichOneof("value")).removesuffix("_type")
+            raise UnsupportedError(f"input {port.name!r} has the type {kind}; it must be a tensor")
+        if port.name in given:
+            shapes[port.name] = list(given[port.name])
+        elif port.type.tensor_type.HasField("shape"):
+            shapes[port.name] = [
+                dim.dim_value
+                if dim.HasField("dim_value") and dim.dim_value >= 0
+                else symbol_for(str(dim.dim_param))
+                for dim in port.type.tensor_type.shape.dim
+            ]
+        else:
+            raise InputError(f"the file holds no shape for input {port.name!r}; give it in shapes=")
+    return shapes
+
+
+def batch_readings(shapes: Shapes) -> list[Shapes]:
+    """The ways to read the first axes, the one that ties the most of them to the batch first.
+
+    Converters name each input's first axis differently, but so does a model of N queries and
+    M documents. Only the graph can tell.
+    """
+    later = {size for shape in shapes.values() for size in shape[1:] if isinstance(size, str)}
+    firsts = [
+        shape[0] or f"{_word(name)}_0"
+        for name, shape in shapes.items()
+        if shape and not isinstance(shape[0], int)
+    ]
+    named: Shapes = {
+        name: [f"{_word(name)}_0", *shape[1:]] if shape[:1] == [None] else shape
+        for name, shape in shapes.items()
+    }
+    if not firsts or any("batch" in name.lower() for name in later):
+        return [named]
+
+    def tied(symbols: Sequence[int | str]) -> Shapes:
+        return {
+            name: ["batch" if size in symbols else size for size in shape]
+            for name, shape in named.items()
+        }
+
+    together, apart = tied(firsts), tied(["batch"] if "batch" in firsts else firsts[:1])
+    return [together] if together == apart else [together, apart]
+
+
+def _word(text: str) -> str:
+    return re.sub(r"\W+|^(?=\d)", "_", text)

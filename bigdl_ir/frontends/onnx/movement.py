@@ -1,0 +1,217 @@
+"""Constants, shapes, and operators that move elements."""
+
+import math
+
+import numpy as np
+
+from bigdl_ir.errors import ShapeError, UnsupportedError
+from bigdl_ir.frontends.onnx.registry import (
+    ONNX,
+    cast,
+    integers,
+    like,
+    scalar_of,
+    sizes_of,
+)
+from bigdl_ir.frontends.registry import SourceNode
+from bigdl_ir.ir import Builder, Dim, Shape, Size, Value, ops, shaping
+from bigdl_ir.ir.dims import at_most, ceil_divide, maximum, may_equal, product, total
+from bigdl_ir.ir.types import FLOAT, INT64, broadcast, static
+
+CONSTANT_FORMS = {
+    "value": None,
+    "sparse_value": None,
+    "value_float": FLOAT,
+    "value_floats": FLOAT,
+    "value_int": INT64,
+    "value_ints": INT64,
+}
+
+
+@ONNX.handler("Constant")
+def constant(b: Builder, node: SourceNode) -> Value:
+    for name, dtype in CONSTANT_FORMS.items():
+        if name in node.attributes:
+            return b.constant(node.get(name), dtype)
+    raise UnsupportedError("only constants of numbers and booleans are supported")
+
+
+@ONNX.handler("ConstantOfShape")
+def constant_of_shape(b: Builder, node: SourceNode, shape: Value) -> Value:
+    fill = b.constant(np.reshape(node.get("value", np.float32(0)), ()))
+    return b.add(ops.Expand(sizes_of(b, shape, "shape")), fill)
+
+
+@ONNX.handler("Shape")
+def shape_of(b: Builder, node: SourceNode, x: Value) -> Value:
+    return b.constant(x.type.shape[node.get("start", 0) : node.get("end", None)], INT64)
+
+
+@ONNX.handler("Size")
+def size_of(b: Builder, node: SourceNode, x: Value) -> Value:
+    return b.constant(x.type.size, INT64)
+
+
+@ONNX.handler("Range")
+def arange(b: Builder, node: SourceNode, start: Value, limit: Value, delta: Value) -> Value:
+    node.ignore("stash_type")
+    step, dtype = scalar_of(b, delta, "delta"), start.type.dtype
+    count: Size
+    if dtype == FLOAT:
+        first = scalar_of(b, start, "start")
+        count = math.ceil((scalar_of(b, limit, "limit") - first) / step)
+    else:
+        [first], [last] = sizes_of(b, start, "start"), sizes_of(b, limit, "limit")
+        count = ceil_divide(last - first if step > 0 else first - last, abs(step))
+    y = cast(b, b.add(ops.Range(maximum(count, 0))), dtype)
+    y = y if step == 1 else b.add(ops.Mul(), y, like(b, y, step))
+    return y if first == 0 else b.add(ops.Add(), y, like(b, y, first))
+
+
+@ONNX.handler("Reshape", since=5)
+def reshape(b: Builder, node: SourceNode, x: Value, shape: Value) -> Value:
+    sizes, zero_copies = sizes_of(b, shape, "shape"), not node.get("allowzero", 0)
+    return shaping.reshape(
+        b, x, (x.type.shape[i] if n == 0 and zero_copies else n for i, n in enumerate(sizes))
+    )
+
+
+@ONNX.handler("Flatten")
+def flatten(b: Builder, node: SourceNode, x: Value) -> Value:
+    shape = x.type.shape
+    axis = len(shape) if node.get("axis", 1) == len(shape) else node.axis("axis", len(shape), 1)
+    return shaping.reshape(b, x, (product(shape[:axis]), product(shape[axis:])))
+
+
+@ONNX.handler("Squeeze")
+def squeeze(b: Builder, node: SourceNode, x: Value, given: Value | None = None) -> Value:
+    """Without axes, a dynamic size stays: a batch of one row is still a batch."""
+    axes = integers(b, node, "axes", given)
+    return shaping.squeeze(b, x, axes or [i for i, n in enumerate(x.type.shape) if n == 1])
+
+
+@ONNX.handler("Unsqueeze")
+def unsqueeze(b: Builder, node: SourceNode, x: Value, given: Value | None = None) -> Value:
+    return shaping.unsqueeze(b, x, integers(b, node, "axes", given))
+
+
+@ONNX.handler("Transpose")
+def transpose(b: Builder, node: SourceNode, x: Value) -> Value:
+    perm = node.get("perm", range(x.type.rank)[::-1])
+    return b.add(ops.Transpose(tuple(shaping.axis_of(axis, x.type.rank) for axis in perm)), x)
+
+
+@ONNX.handler("Expand")
+def expand(b: Builder, node: SourceNode, x: Value, shape: Value) -> Value:
+    return b.add(ops.Expand(broadcast(x.type.shape, sizes_of(b, shape, "shape"))), x)
+
+
+@ONNX.handler("Tile", since=6)
+def tile(b: Builder, node: SourceNode, x: Value, repeats: Value) -> Value:
+    counts = sizes_of(b, repeats, "repeats")
+    for axis, (size, count) in enumerate(zip(x.type.shape, counts, strict=True)):
+        if count != 1:
+            before, after = x.type.shape[:axis], x.type.shape[axis + 1 :]
+            x = b.add(ops.Expand((*before, count, size, *after)), shaping.unsqueeze(b, x, [axis]))
+            x = shaping.reshape(b, x, (*before, count * size, *after))
+    return x
+
+
+@ONNX.handler("Concat", since=4)
+def concat(b: Builder, node: SourceNode, *parts: Value) -> Value:
+    axis = node.axis("axis", parts[0].type.rank)
+    filled = [part for part in parts if part.type.shape[axis:][:1] != (0,)] or parts[:1]
+    return b.add(ops.Concat(axis), *filled) if len(filled) > 1 else filled[0]
+
+
+@ONNX.handler("Split", since=2)
+def split(b: Builder, node: SourceNode, x: Value, given: Value | None = None) -> list[Value]:
+    axis = node.axis("axis", x.type.rank, 0)
+    size, count = x.type.shape[axis], node.get("num_outputs", node.output_count)
+    sizes = node.get("split", ()) if given is None else sizes_of(b, given, "split")
+    if not sizes:
+        if count != node.output_count:
+            raise ShapeError(f"it has {node.output_count} outputs, but num_outputs={count}")
+        each = ceil_divide(size, count)
+        sizes = (*[each] * (count - 1), size - each * (count - 1))
+    if not may_equal(total(sizes), size):
+        raise ShapeError(f"the parts {list(sizes)} do not add up to axis {axis} of {x.type}")
+    return shaping.split(b, x, axis, sizes)
+
+
+def _slice(b: Builder, x: Value, starts: Shape, ends: Shape, axes: Shape, steps: Shape) -> Value:
+    axes, steps = axes or tuple(range(len(starts))), steps or (1,) * len(starts)
+    for start, end, axis, step in zip(starts, ends, static(axes), static(steps), strict=True):
+        size = x.type.shape[shaping.axis_of(axis, x.type.rank)]
+        if step < 0 and isinstance(start, int) and at_most(size + start, -1):
+            start = 0  # where Python would give nothing
+        x = shaping.slice_axis(b, x, axis, start, end, step)
+    return x
+
+
+@ONNX.handler("Slice")
+def slice_by_attributes(b: Builder, node: SourceNode, x: Value) -> Value:
+    return _slice(b, x, node.get("starts"), node.get("ends"), node.get("axes", ()), ())
+
+
+@ONNX.handler("Slice", since=10)
+def slice_by_operands(b: Builder, node: SourceNode, x: Value, *bounds: Value | None) -> Value:
+    given = [() if value is None else sizes_of(b, value, "bounds") for value in bounds]
+    return _slice(b, x, *given, *[()] * (4 - len(given)))
+
+
+@ONNX.handler("Gather")
+def gather(b: Builder, node: SourceNode, table: Value, indices: Value) -> Value:
+    axis = node.axis("axis", table.type.rank, 0)
+    if indices.type.size != 1 or b.known(indices) is None:
+        return b.add(ops.Gather(axis, from_end=True), table, indices)
+    [index], shape = sizes_of(b, indices, "index"), table.type.shape
+    picked = b.add(ops.Slice(axis, index + shape[axis] if at_most(index, -1) else index, 1), table)
+    return shaping.reshape(b, picked, (*shape[:axis], *indices.type.shape, *shape[axis + 1 :]))
+
+
+def _pad(b: Builder, node: SourceNode, x: Value, pads: Shape, axes: Shape, value: float) -> Value:
+    mode = node.choice("mode", {m: m for m in ("constant", "reflect", "edge", "wrap")}, "constant")
+    axes = axes or tuple(range(x.type.rank))
+    pairs: list[tuple[Size, Size]] = [(0, 0)] * x.type.rank
+    for axis, before, after in zip(static(axes), pads[: len(axes)], pads[len(axes) :], strict=True):
+        axis = shaping.axis_of(axis, x.type.rank)
+        # Negative padding crops. A dynamic amount is taken to pad, which is checked later.
+        first, last = (0 if isinstance(p, Dim) else max(-p, 0) for p in (before, after))
+        if first or last:
+            x = b.add(ops.Slice(axis, first, x.type.shape[axis] - first - last), x)
+        pairs[axis] = (before + first, after + last)
+    return b.add(ops.Pad(tuple(pairs), mode, value), x) if set(pairs) - {(0, 0)} else x
+
+
+@ONNX.handler("Pad", since=2)
+def pad_by_attributes(b: Builder, node: SourceNode, x: Value) -> Value:
+    return _pad(b, node, x, node.get("pads"), (), float(node.get("value", 0)))
+
+
+@ONNX.handler("Pad", since=11)
+def pad(
+    b: Builder,
+    node: SourceNode,
+    x: Value,
+    pads: Value,
+    value: Value | None = None,
+    axes: Value | None = None,
+) -> Value:
+    fill = 0 if value is None or value.type.size == 0 else scalar_of(b, value, "value")
+    return _pad(b, node, x, sizes_of(b, pads, "pads"), integers(b, node, "axes", axes), fill)
+
+
+@ONNX.handler("DepthToSpace", "SpaceToDepth")
+def move_blocks(b: Builder, node: SourceNode, x: Value) -> Value:
+    (n, c, h, w), k = x.type.shape, node.get("blocksize")
+    # Where the axes [n, c, h, k, w, k] of the spread-out image lie when the blocks are channels.
+    stacked = node.choice("mode", {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}, "DCR")
+    if node.operator == "SpaceToDepth":
+        blocks = shaping.reshape(b, x, (n, c, h // k, k, w // k, k))
+        moved = b.add(ops.Transpose(stacked), blocks)
+        return shaping.reshape(b, moved, (n, c * k * k, h // k, w // k))
+    spread = (n, c // (k * k), h, k, w, k)
+    blocks = shaping.reshape(b, x, (spread[axis] for axis in stacked))
+    moved = b.add(ops.Transpose(tuple(map(stacked.index, range(6)))), blocks)
+    return shaping.reshape(b, moved, (n, c // (k * k), h * k, w * k))
