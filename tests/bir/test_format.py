@@ -205,8 +205,16 @@ def test_a_newer_version_says_so(path):
 
 @pytest.mark.parametrize(
     "change",
-    [{"offset": 0}, {"offset": 68}, {"offset": -64}, {"offset": 2**40}, {"size": 60}]
-    + [{"size": 2**62}, {"shape": [2**31, 2**31]}, {"dtype": "object"}],
+    [
+        {"offset": 0},
+        {"offset": 68},
+        {"offset": -64},
+        {"offset": 2**40},
+        {"size": 60},
+        {"size": 2**62},
+        {"shape": [2**31, 2**31]},
+        {"dtype": "object"},
+    ],
 )
 def test_a_false_weight_is_refused(path, change):
     described = manifest_of(path)
