@@ -1,5 +1,29 @@
 """A graph compiler for CPU inference on Spark."""
 
-from bigdl_ir.errors import BigDLError
+import os
+
+from bigdl_ir.columns import Image, MeanPool, Text, TopK
+from bigdl_ir.compiler import compile
+from bigdl_ir.errors import (
+    BigDLError,
+    EngineError,
+    GraphError,
+    InputError,
+    ModelFileError,
+    ShapeError,
+    UnsupportedError,
+)
 from bigdl_ir.frontends import load
 from bigdl_ir.ir import Builder, IRElement, IRGraph, IROperator, TensorType, ops
+from bigdl_ir.model import Model
+
+__version__ = "0.1.0"
+
+
+def export_onnx(model: IRGraph | Model, path: str | os.PathLike[str], opset: int = 17) -> None:
+    """Write a graph, or a compiled model's graph, as an ONNX file."""
+    try:
+        from bigdl_ir import export
+    except ModuleNotFoundError as error:
+        raise UnsupportedError(f"exporting needs {error.name}: install bigdl_ir[onnx]") from error
+    export.export_onnx(model.graph if isinstance(model, Model) else model, path, opset=opset)

@@ -1,0 +1,48 @@
+"""What travels between the columns and the engine."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from bigdl_ir.ir import Array
+
+#: The reason for each bad row, by its position. Each stage adds the rows that it rejects.
+Faults: TypeAlias = dict[int, str]
+#: The engine's micro-batch, given the dynamic sizes other than the batch.
+RowsPerPass: TypeAlias = Callable[[Mapping[str, int]], int]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows of one shape, as the graph takes them."""
+
+    #: Their positions among the caller's rows.
+    rows: Array
+    inputs: list[Array]
+    #: How many tokens each row has, if the rows were padded.
+    lengths: Array | None = None
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The outputs for some of the caller's rows."""
+
+    rows: Array
+    outputs: list[Array]
+
+    def select(self, wanted: Array) -> "Scores":
+        return Scores(self.rows[wanted], [output[wanted] for output in self.outputs])
+
+
+def stack(pieces: Sequence[Scores], count: int) -> list[Array]:
+    """The outputs of all `count` rows in the caller's order. Shorter rows end in zeros."""
+    stacked = []
+    for arrays in zip(*(piece.outputs for piece in pieces), strict=True):
+        shape = np.max([array.shape for array in arrays], axis=0)[1:]
+        whole = np.zeros((count, *shape), arrays[0].dtype)
+        for piece, array in zip(pieces, arrays, strict=True):
+            whole[(piece.rows, *map(slice, array.shape[1:]))] = array
+        stacked.append(whole)
+    return stacked

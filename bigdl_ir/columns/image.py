@@ -1,0 +1,223 @@
+"""Images to the pixels that a model takes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+from PIL import Image as Pillow
+
+from bigdl_ir.columns.batches import Batch, Faults, RowsPerPass
+from bigdl_ir.columns.image_configs import pretrained_settings
+from bigdl_ir.columns.pictures import decode
+from bigdl_ir.columns.settings import FilePath, positive
+from bigdl_ir.errors import InputError, ShapeError, located
+from bigdl_ir.ir import Array, Builder, Dim, IRGraph, Port, Value, ops
+from bigdl_ir.ir.types import FLOAT, static
+
+#: For each layout of a model's input: the axes of [batch, height, width, channels] in its order.
+_LAYOUTS = {"NCHW": (0, 3, 1, 2), "NHWC": (0, 1, 2, 3)}
+_CHOICES = {
+    "interpolation": ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"),
+    "channels": ("RGB", "BGR"),
+    "crop_offset": ("round", "floor"),
+    "layout": (None, *_LAYOUTS),
+}
+#: Decoded pixels are handed on in batches of about this size.
+_BATCH_BYTES = 2**22
+#: A sliver of an image can grow to any size when it is resized. Past this many times the crop's
+#: area, only the crop is computed, which may differ by one grey level.
+_MAX_RESIZED_CROPS = 64
+
+
+@dataclass(frozen=True)
+class Image:
+    """Decode, resize, crop the centre, and compute (pixel * scale - mean) / std.
+
+    `resize` is the shorter side, or (height, width); `crop` is a side, or (height, width).
+    With neither, images are stretched to the model's size. See docs/columns.md.
+    """
+
+    resize: int | tuple[int, int] | None = None
+    crop: int | tuple[int, int] | None = None
+    mean: float | Sequence[float] = 0.0
+    std: float | Sequence[float] = 1.0
+    _: KW_ONLY
+    scale: float = 1 / 255
+    interpolation: str = "bilinear"
+    #: The order of the model's channels, and so of `mean` and `std`.
+    channels: str = "RGB"
+    #: Told from the model's input if None.
+    layout: str | None = None
+    #: How an odd margin is halved: torchvision and timm round, transformers floors.
+    crop_offset: str = "round"
+    max_pixels: int = 80_000_000
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise InputError(f"{name} must be one of {choices}, got {getattr(self, name)!r}")
+        vars(self).update(
+            resize=_size("resize", self.resize),
+            crop=_size("crop", self.crop),
+            mean=_numbers("mean", self.mean),
+            std=_numbers("std", self.std),
+            scale=_numbers("scale", self.scale)[0],
+            max_pixels=positive("max_pixels", self.max_pixels),
+        )
+        if not np.all(self.std):
+            raise InputError(f"std must not be 0, got {self.std}")
+
+    @classmethod
+    def from_pretrained(cls, path: FilePath, **overrides: Any) -> Self:
+        """From a preprocessor_config.json, timm's config.json, or the folder that holds one."""
+        return cls(**{**pretrained_settings(path), **overrides})
+
+    def settings(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def restore(cls, settings: Mapping[str, Any]) -> Self:
+        return cls(**settings)
+
+    def attach(self, graph: IRGraph) -> IRGraph:
+        """The graph with uint8 pixels [batch, height, width, channels] as its input."""
+        if [port.type.rank for port in graph.inputs] != [4]:
+            raise InputError(f"Image needs a model with one input of 4 axes, got {graph.inputs}")
+        [port] = graph.inputs
+        axes = _LAYOUTS[self.layout or _layout_of(port)]
+        rows, height, width, channels = (port.shape[axes.index(axis)] for axis in range(4))
+        shape = (rows, *self._target(height, width), 1 if channels == 1 else 3)
+        sizes = {}
+        for wanted, given in zip(port.shape[1:], (shape[axis] for axis in axes[1:]), strict=True):
+            if isinstance(wanted, Dim) and wanted.name:
+                sizes[wanted.name] = given
+            elif wanted != given:
+                raise InputError(f"Image gives pixels {list(shape[1:])}, but the input is {port}")
+        with located(f"with images of {shape[1]} x {shape[2]}"):
+            graph = graph.specialized(sizes)
+        b = Builder()
+        b.scope = "image"
+        values = {port.name: self._normalized(b, b.input(port.name, shape, np.uint8), port, axes)}
+        for element in graph.elements:
+            operands = [values[name] for name in element.inputs]
+            results = b.add_many(element.op, *operands, name=element.name, **element.weights)
+            values.update(zip(graph.outputs_of(element), results, strict=True))
+        return b.build({name: values[value] for name, value in graph.results.items()})
+
+    def columns(self, given: Sequence[Sequence[Any]]) -> Sequence[Sequence[Any]]:
+        if len(given) != 1:
+            raise InputError(f"Image takes one list of images, got {len(given)} arguments")
+        return given
+
+    def batches(
+        self,
+        graph: IRGraph,
+        columns: Sequence[Sequence[Any]],
+        faults: Faults,
+        rows_per_pass: RowsPerPass,
+    ) -> Iterator[Batch]:
+        shape = static(graph.inputs[0].shape[1:])
+        step = rows_per_pass({})
+        capacity = step * max(1, _BATCH_BYTES // (step * int(np.prod(shape))))
+        rows: list[int] = []
+        pixels: list[Array] = []
+        for row, source in enumerate(columns[0]):
+            try:
+                pixels.append(self.pixels(source, shape))
+                rows.append(row)
+            except InputError as error:
+                faults[row] = str(error)
+            if len(rows) == capacity:
+                yield Batch(np.array(rows), [np.stack(pixels)])
+                rows, pixels = [], []
+        if rows:
+            yield Batch(np.array(rows), [np.stack(pixels)])
+
+    def pixels(self, source: Any, shape: tuple[int, ...]) -> Array:
+        """One image as uint8 [height, width, channels]."""
+        height, width, channels = shape
+        picture = decode(source, self.max_pixels)
+        if channels == 1:
+            picture = picture.convert("L")
+        pixels = np.asarray(self._fitted(picture, width, height)).reshape(height, width, -1)
+        return np.broadcast_to(pixels[..., :: -1 if self.channels == "BGR" else 1], shape)
+
+    def _target(self, height: int | Dim, width: int | Dim) -> tuple[int, int]:
+        fixed = (height, width) if isinstance(height, int) and isinstance(width, int) else None
+        size = self.crop or (fixed if not isinstance(self.resize, tuple) else None) or self.resize
+        if size is None:
+            raise InputError("the model takes images of any size; give Image a resize or a crop")
+        return size if isinstance(size, tuple) else (size, size)
+
+    def _normalized(self, b: Builder, x: Value, port: Port, axes: tuple[int, ...]) -> Value:
+        channels = x.type.shape[-1]
+        mean, std = np.array(self.mean), np.array(self.std)
+        if not {mean.size, std.size} <= {1, channels}:
+            raise InputError(f"mean and std need 1 or {channels} numbers for the input {port}")
+        if port.dtype != FLOAT and (mean.any() or (std != 1).any()):
+            raise InputError(f"the input {port} takes plain pixels; leave out mean and std")
+        if port.dtype != np.uint8:
+            x = b.add(ops.Cast(port.dtype.name), x)
+        if axes != _LAYOUTS["NHWC"]:
+            x = b.add(ops.Transpose(axes), x)
+        if port.dtype == FLOAT:
+            for op, operand, neutral in (
+                (ops.Mul(), self.scale / std, 1),
+                (ops.Add(), -mean / std, 0),
+            ):
+                if (operand != neutral).any():
+                    x = b.add(op, x, b.constant(operand.reshape(1, 1, 1, -1).transpose(axes)))
+        return x
+
+    def _fitted(self, picture: Pillow.Image, width: int, height: int) -> Pillow.Image:
+        size = self._resized(picture.size) or (picture.size if self.crop else (width, height))
+        left, top = self._offset(size[0] - width), self._offset(size[1] - height)
+        box = (left, top, left + width, top + height)
+        method = Pillow.Resampling[self.interpolation.upper()]
+        grown = size[0] * size[1] > _MAX_RESIZED_CROPS * width * height
+        if grown and size != picture.size and min(left, top) >= 0:
+            x, y = picture.width / size[0], picture.height / size[1]
+            right, bottom = min(box[2] * x, picture.width), min(box[3] * y, picture.height)
+            return picture.resize((width, height), method, (left * x, top * y, right, bottom))
+        return picture.resize(size, method).crop(box)
+
+    def _resized(self, size: tuple[int, int]) -> tuple[int, int] | None:
+        """Pillow's (width, height) after the resize."""
+        if not isinstance(self.resize, int):
+            return self.resize and self.resize[::-1]
+        longer = int(self.resize * max(size) / min(size))
+        return (self.resize, longer) if size[0] <= size[1] else (longer, self.resize)
+
+    def _offset(self, margin: int) -> int:
+        """Where the crop starts. Before 0 if the image is too small: it is padded with black."""
+        if self.crop_offset == "floor":
+            return margin // 2
+        return round(margin / 2) if margin >= 0 else -(-margin // 2)
+
+
+def _layout_of(port: Port) -> str:
+    first, last = port.shape[1], port.shape[3]
+    if last in (1, 3) and first not in (1, 3):
+        return "NHWC"
+    if last not in (1, 3) and (first in (1, 3) or isinstance(first, Dim)):
+        return "NCHW"
+    raise ShapeError(f"the input {port} needs one axis of 1 or 3 channels, or give Image a layout")
+
+
+def _size(name: str, size: Any) -> int | tuple[int, int] | None:
+    if isinstance(size, list | tuple) and len(size) == 2:
+        return positive(name, size[0]), positive(name, size[1])
+    return None if size is None else positive(name, size)
+
+
+def _numbers(name: str, given: Any) -> tuple[float, ...]:
+    try:
+        numbers = np.asarray(given, dtype=float).ravel()
+    except (TypeError, ValueError):
+        numbers = np.empty(0)
+    if numbers.size not in (1, 3) or not np.isfinite(numbers).all():
+        raise InputError(f"{name} must be a number, or one for each channel, got {given!r}")
+    return tuple(numbers.tolist())

@@ -1,0 +1,236 @@
+"""Text to token ids, in batches that hold little padding."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from bigdl_ir.columns.batches import Batch, Faults, RowsPerPass
+from bigdl_ir.columns.settings import positive, read_file
+from bigdl_ir.errors import InputError, ModelFileError, UnsupportedError, located
+from bigdl_ir.ir import Array, Dim, IRGraph
+from bigdl_ir.ir.dims import symbols_of
+
+DEFAULT_MAX_LENGTH = 512
+MAX_CHARACTERS = 2**24
+#: What an input takes, and the words in its name that say so. The first match counts.
+_ROLES = {"mask": "mask", "types": "type|segment", "positions": "position", "ids": ""}
+#: Rows are sorted by length within windows of this many.
+_WINDOW = 16_384
+_BATCH_TOKENS = 8192
+
+
+class _Tokens(NamedTuple):
+    row: int
+    ids: Array
+    types: Array
+
+
+class Text:
+    """Tokenise strings, or pairs of them, and cut each row to `max_length` tokens.
+
+    `tokenizer`: a tokenizer.json, its folder, or a tokenizer of the `tokenizers` or `transformers`
+    library. `inputs` says what each input of the model takes ("ids", "mask", "types" or
+    "positions"), where their names do not. See docs/columns.md.
+    """
+
+    def __init__(
+        self, tokenizer: Any, max_length: int | None = None, *, inputs: Sequence[str] | None = None
+    ) -> None:
+        self.max_length = None if max_length is None else positive("max_length", max_length)
+        self.inputs = None if inputs is None else tuple(inputs)
+        self._definition = _definition_of(tokenizer)
+        self._tokenizer = _parse(self._definition)
+        padding = [self._tokenizer.token_to_id(token) for token in ("[PAD]", "<pad>")]
+        padding.insert(0, (self._tokenizer.padding or {}).get("pad_id"))
+        self._pad_id = next((token for token in padding if token is not None), 0)
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+
+    def __repr__(self) -> str:
+        return f"Text({self._tokenizer.get_vocab_size()} tokens, max_length={self.max_length})"
+
+    def settings(self) -> dict[str, Any]:
+        return {"tokenizer": self._definition, "max_length": self.max_length, "inputs": self.inputs}
+
+    @classmethod
+    def restore(cls, settings: Mapping[str, Any]) -> Self:
+        return cls(**{**settings, "tokenizer": bytes(memoryview(settings["tokenizer"]))})
+
+    def attach(self, graph: IRGraph) -> IRGraph:
+        """The graph with one length for all of its inputs."""
+        self.roles(graph)
+        lengths = [port.shape[1] for port in graph.inputs]
+        length = min(lengths, key=lambda size: isinstance(size, Dim))
+        graph = graph.specialized(dict.fromkeys(symbols_of(lengths), length))
+        limit = self._limit(graph)
+        if limit <= self._tokenizer.num_special_tokens_to_add(False):
+            raise InputError(f"max_length={limit} leaves no room beside the special tokens")
+        if isinstance(length, int) and limit > length:
+            raise InputError(f"max_length={limit}, but the model takes {length} tokens")
+        with located(f"the model cannot take max_length={limit}"):
+            graph.specialized(dict.fromkeys(symbols_of([length]), limit))
+        return graph
+
+    def roles(self, graph: IRGraph) -> Sequence[str]:
+        """What each input of the graph takes."""
+        roles = self.inputs or [
+            next(role for role, words in _ROLES.items() if re.search(words, port.name.lower()))
+            for port in graph.inputs
+        ]
+        if any(port.type.rank != 2 for port in graph.inputs):
+            raise InputError(f"Text needs inputs of shape [batch, tokens], got {graph.inputs}")
+        if "ids" not in roles or not len(roles) == len(_ROLES.keys() & roles) == len(graph.inputs):
+            raise InputError(
+                f"Text cannot tell what each of {list(graph.inputs)} takes; "
+                f"give it inputs=, with one of {list(_ROLES)} for each"
+            )
+        return roles
+
+    def columns(self, given: Sequence[Sequence[Any]]) -> Sequence[Sequence[Any]]:
+        """One list of strings, or two for pairs, which may also come as one list of pairs."""
+        if len(given) not in (1, 2) or len(given[0]) != len(given[-1]):
+            raise InputError("Text takes a list of strings, or two lists of one length for pairs")
+        pairs = all(isinstance(row, tuple | list) and len(row) == 2 for row in given[0])
+        return (
+            list(zip(*given[0], strict=True)) if pairs and len(given) == 1 and given[0] else given
+        )
+
+    def batches(
+        self,
+        graph: IRGraph,
+        columns: Sequence[Sequence[Any]],
+        faults: Faults,
+        rows_per_pass: RowsPerPass,
+    ) -> Iterator[Batch]:
+        roles, limit, size = self.roles(graph), self._limit(graph), graph.inputs[0].shape[1]
+        pads = "mask" in roles and _can_trim(graph)
+        tokenized = self._tokenized(columns, limit, faults)
+        while window := sorted(islice(tokenized, _WINDOW), key=lambda tokens: len(tokens.ids)):
+            while window:
+                longest = len(window[-1].ids)
+                if isinstance(size, int):
+                    length, step = size, rows_per_pass({})
+                else:
+                    length = min(limit, _rounded_up(longest)) if pads else longest
+                    step = rows_per_pass({str(size): length})
+                group = _take(window, length, step, pads or isinstance(size, int))
+                yield self._batch(graph, roles, group, length)
+
+    def _limit(self, graph: IRGraph) -> int:
+        size = graph.inputs[0].shape[1]
+        return self.max_length or (size if isinstance(size, int) else DEFAULT_MAX_LENGTH)
+
+    def _tokenized(
+        self, columns: Sequence[Sequence[Any]], limit: int, faults: Faults
+    ) -> Iterator[_Tokens]:
+        room = limit - self._tokenizer.num_special_tokens_to_add(len(columns) == 2)
+        for row, texts in enumerate(zip(*columns, strict=True)):
+            try:
+                parts = [self._encode(text) for text in texts]
+                for part, kept in zip(parts, _shares([*map(len, parts)], room), strict=True):
+                    # A second cut leaves one overflowing piece; joining a pair multiplies them.
+                    part.truncate(kept + 1)
+                    part.truncate(kept)
+                tokens = self._tokenizer.post_process(*parts)
+                if not len(tokens):
+                    raise InputError("the text has no tokens")
+                yield _Tokens(row, np.array(tokens.ids, np.int32), np.array(tokens.type_ids, "i1"))
+            except InputError as error:
+                faults[row] = str(error)
+
+    def _encode(self, text: Any) -> Any:
+        if not isinstance(text, str | bytes):
+            raise InputError(f"expected a string, got {type(text).__name__}")
+        try:
+            text = (text.encode() if isinstance(text, str) else text).decode()
+        except UnicodeError as error:
+            raise InputError(f"the text is not valid Unicode: {error.reason}") from error
+        if len(text) > MAX_CHARACTERS:
+            raise InputError(
+                f"the text has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}"
+            )
+        try:
+            # One row at a time: encode_batch would start a thread for each of the host's CPUs.
+            return self._tokenizer.encode(text, add_special_tokens=False)
+        except Exception as error:  # the library has no error class of its own
+            raise InputError(f"the tokenizer refused the text: {error}") from error
+
+    def _batch(
+        self, graph: IRGraph, roles: Sequence[str], group: Sequence[_Tokens], length: int
+    ) -> Batch:
+        lengths = np.array([len(tokens.ids) for tokens in group])
+        mask = np.arange(length) < lengths[:, None]
+        ids, types = np.full(mask.shape, self._pad_id), np.zeros(mask.shape, int)
+        ids[mask] = np.concatenate([tokens.ids for tokens in group])
+        types[mask] = np.concatenate([tokens.types for tokens in group])
+        arrays = {"ids": ids, "mask": mask, "types": types, "positions": np.indices(mask.shape)[1]}
+        inputs = [arrays[r].astype(p.dtype) for r, p in zip(roles, graph.inputs, strict=True)]
+        return Batch(np.array([tokens.row for tokens in group]), inputs, lengths)
+
+
+def _shares(lengths: Sequence[int], room: int) -> Sequence[int]:
+    """How many tokens each text keeps: the longer of a pair is cut first."""
+    if room < len(lengths):
+        raise InputError("max_length leaves no room beside the special tokens")
+    if len(lengths) == 1:
+        return [room]
+    shorter = min(*lengths, room // 2)
+    return [shorter, room - shorter][:: 1 if lengths[0] <= lengths[1] else -1]
+
+
+def _rounded_up(length: int) -> int:
+    """The engine makes a Program for each length, so there are few."""
+    step = 4 if length <= 64 else 8 if length <= 256 else 1 << (length - 1).bit_length() - 5
+    return -(-length // step) * step
+
+
+def _take(window: list[_Tokens], length: int, step: int, pads: bool) -> list[_Tokens]:
+    """Remove the longest rows that suit `length`; shorter ones fill up the last micro-batch."""
+    group = [window.pop()]
+    while window:
+        own = len(window[-1].ids)
+        suits = (_rounded_up(own) if pads else own) >= length
+        if len(group) % step == 0 and len(group) * length >= _BATCH_TOKENS:
+            break
+        if not suits and not (pads and len(group) % step):
+            break
+        group.append(window.pop())
+    return group
+
+
+def _can_trim(graph: IRGraph) -> bool:
+    """Whether each output axis that grows with the text has one place for each token."""
+    sizes = {size for port in graph.outputs for size in port.shape[1:] if isinstance(size, Dim)}
+    return sizes <= {graph.inputs[0].shape[1]}
+
+
+def _definition_of(tokenizer: Any) -> bytes:
+    if isinstance(tokenizer, str | os.PathLike):
+        path = Path(tokenizer)
+        return read_file(path / "tokenizer.json" if path.is_dir() else path)
+    if isinstance(tokenizer, bytes):
+        return tokenizer
+    native = getattr(tokenizer, "backend_tokenizer", tokenizer)
+    if not hasattr(native, "to_str"):
+        raise InputError(
+            f"expected a tokenizer.json or a Tokenizer, got {type(tokenizer).__name__}"
+        )
+    return str(native.to_str()).encode()
+
+
+def _parse(definition: bytes) -> Any:
+    try:
+        from tokenizers import Tokenizer
+    except ModuleNotFoundError as error:
+        raise UnsupportedError("Text needs tokenizers: install bigdl_ir[text]") from error
+    try:
+        return Tokenizer.from_str(definition.decode("utf-8-sig"))
+    except Exception as error:  # the library has no error class of its own
+        raise ModelFileError(f"the tokenizer is not a tokenizer.json in UTF-8: {error}") from error

@@ -1,0 +1,198 @@
+"""A compiled model: the graph, the engine that runs it, and the steps around it."""
+
+from __future__ import annotations
+
+import html
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bigdl_ir import bir
+from bigdl_ir.columns import steps
+from bigdl_ir.columns.batches import Batch, Faults, Scores, stack
+from bigdl_ir.columns.settings import positive
+from bigdl_ir.engine import Engine
+from bigdl_ir.errors import InputError, ShapeError, located
+from bigdl_ir.ir import Array, Dim, IRGraph, Port
+from bigdl_ir.ir.dims import symbols_of
+from bigdl_ir.ir.ports import match_inputs
+
+if TYPE_CHECKING:
+    from bigdl_ir.quantize import Report
+    from bigdl_ir.spark.functions import ModelFunction
+
+
+class Model:
+    """What `compile` and `Model.load` give. It does not change, and threads may share it."""
+
+    def __init__(
+        self,
+        graph: IRGraph,
+        preprocess: steps.Preprocess | None = None,
+        postprocess: steps.Postprocess | None = None,
+        quantization: Report | None = None,
+        threads: int | None = None,
+        cache_key: str | None = None,
+    ) -> None:
+        #: What the engine runs: optimized, and with an Image step's arithmetic in front.
+        self.graph = graph
+        self.preprocess = preprocess
+        self.postprocess = postprocess
+        #: The int8 report; None for an fp32 model.
+        self.quantization = quantization
+        #: As the caller gave it: None leaves it to the process, or to the Spark task.
+        self.threads = None if threads is None else positive("threads", threads)
+        self.engine = Engine(graph, self.threads, cache_key)
+        self._mask = steps.mask_input(graph, preprocess)
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        return self.graph.inputs
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        return self.graph.outputs
+
+    def predict(self, /, *inputs: Any, **named: Any) -> Any:
+        """One array, or a tuple in output order. A bad row raises an InputError that names it.
+
+        With a preprocess step, the input is a list of images or of strings.
+        """
+        if self.preprocess is None:
+            arrays = match_inputs(self.inputs, inputs, named)
+            result = self.engine.run(arrays)
+            _refuse(result.faults)
+            outputs = self._finish(result.outputs, arrays)
+        else:
+            columns = steps.listed_columns(self.preprocess, self._positional(inputs, named))
+            faults: Faults = {}
+            pieces = []
+            for piece in self.score(self._batches(columns, faults), faults):
+                _refuse(faults)
+                pieces.append(piece)
+            _refuse(faults)
+            outputs = stack(pieces, len(columns[0])) if pieces else self.no_rows()
+        return tuple(outputs) if len(outputs) > 1 else outputs[0]
+
+    def score(self, batches: Iterable[Batch], faults: Faults) -> Iterator[Scores]:
+        """The outputs of the good rows, without padding. The bad ones are added to `faults`."""
+        for batch in batches:
+            try:
+                result = self.engine.run(batch.inputs)
+            except ShapeError as error:  # a dynamic size that the graph cannot take
+                faults.update(dict.fromkeys(batch.rows.tolist(), str(error)))
+                continue
+            scores = Scores(batch.rows, self._finish(result.outputs, batch.inputs))
+            if result.faults:
+                faults.update({int(batch.rows[i]): why for i, why in result.faults.items()})
+            good = np.ones(len(batch.rows), bool)
+            good[list(result.faults)] = False
+            if batch.lengths is not None and self.postprocess is None:
+                for length in np.unique(batch.lengths[good]):
+                    yield self._trimmed(scores.select(good & (batch.lengths == length)), length)
+            else:
+                yield scores.select(good) if result.faults else scores
+
+    def no_rows(self) -> list[Array]:
+        """The result for no rows: empty arrays of the right types."""
+        shapes = [[0 if isinstance(n, Dim) else n for n in port.shape] for port in self.outputs]
+        outputs = [np.empty(s, p.dtype) for s, p in zip(shapes, self.outputs, strict=True)]
+        return outputs if self.postprocess is None else [self.postprocess.apply(outputs[0], None)]
+
+    def explain(self, sizes: Mapping[str, int] | None = None) -> str:
+        """Each step with its fused operators, precision, shape and kernel."""
+        lines = [
+            self.preprocess and f"preprocess: {self.preprocess}",
+            self.engine.explain(sizes),
+            self.postprocess and f"postprocess: {self.postprocess}",
+        ]
+        return "\n".join(line for line in lines if line)
+
+    def profile(self, /, *inputs: Any, **named: Any) -> Any:
+        """Time and GFLOP/s of each step. With a preprocess step, on the rows' first batch."""
+        if self.preprocess is None:
+            return self.engine.profile(match_inputs(self.inputs, inputs, named))
+        faults: Faults = {}
+        columns = steps.listed_columns(self.preprocess, self._positional(inputs, named))
+        batch = next(self._batches(columns, faults), None)
+        _refuse(faults)
+        if batch is None:
+            raise InputError("profile needs at least one row")
+        return self.engine.profile(batch.inputs)
+
+    def udf(self, *, on_error: str = "raise", **options: Any) -> ModelFunction:
+        """A Spark function of columns. It takes Predictor's `outputType` and `engine`."""
+        from bigdl_ir.spark.functions import ModelFunction
+
+        return ModelFunction(self, on_error, **options)
+
+    def save(self, path: str | os.PathLike[str]) -> str:
+        """Write a .bir file, atomically, and give its SHA-256."""
+        attachments: dict[str, Any] = {}
+        metadata = {
+            "preprocess": steps.saved_step("preprocess", self.preprocess, attachments),
+            "postprocess": steps.saved_step("postprocess", self.postprocess, attachments),
+            "quantization": self.quantization and self.quantization.to_data(),
+        }
+        return bir.write(path, self.graph, metadata, attachments)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], threads: int | None = None) -> Model:
+        saved = bir.read(path)
+        with located(Path(path).name), bir.manifest.decoding():
+            before, after = (
+                steps.restored_step(place, saved.metadata, saved.attachments)
+                for place in ("preprocess", "postprocess")
+            )
+            report = None
+            if saved.metadata.get("quantization"):
+                from bigdl_ir.quantize import Report
+
+                report = Report.from_data(saved.metadata["quantization"])
+        return cls(saved.graph, before, after, report, threads, saved.digest)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        around = (self.preprocess, self.postprocess)
+        return Model, (self.graph, *around, self.quantization, self.threads)
+
+    def __repr__(self) -> str:
+        stages = [self.preprocess, list(self.inputs), list(self.outputs), self.postprocess]
+        precision = "int8" if self.quantization else "fp32"
+        return f"Model({' -> '.join(str(stage) for stage in stages if stage)}, {precision})"
+
+    def _repr_html_(self) -> str:
+        report = self.quantization._repr_html_() if self.quantization else ""
+        return f"<p><code>{html.escape(repr(self))}</code></p>{report}{self.graph._repr_html_()}"
+
+    def _positional(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+        if named and (inputs or list(named) != [self.inputs[0].name]):
+            raise InputError(f"a model with {self.preprocess} takes its rows by position")
+        return [*inputs, *named.values()]
+
+    def _batches(self, columns: Sequence[Sequence[Any]], faults: Faults) -> Iterator[Batch]:
+        assert self.preprocess is not None
+        return self.preprocess.batches(self.graph, columns, faults, self.engine.rows_per_pass)
+
+    def _finish(self, outputs: list[Array], inputs: Sequence[Array]) -> list[Array]:
+        if self.postprocess is None:
+            return outputs
+        return [steps.apply_head(self.postprocess, self._mask, outputs, inputs)]
+
+    def _trimmed(self, scores: Scores, length: int) -> Scores:
+        tokens = self.inputs[0].shape[1]
+        outputs = [
+            array[
+                tuple(slice(length if symbols_of([n]) and n == tokens else None) for n in p.shape)
+            ]
+            for p, array in zip(self.outputs, scores.outputs, strict=True)
+        ]
+        return Scores(scores.rows, outputs)
+
+
+def _refuse(faults: Faults) -> None:
+    if faults:
+        row = min(faults)
+        raise InputError(f"row {row}: {faults[row]}")
