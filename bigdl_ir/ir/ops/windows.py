@@ -40,17 +40,16 @@ class Window:
             raise ShapeError(f"a window of {list(self.spans)} does not fit in {list(space)}")
         return counts
 
-    def taps(self, counts: Shape) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...]]]:
-        """Each cell of the kernel, with the cells of the padded array that it meets."""
+    def taps(self, counts: Shape) -> Iterator[tuple[slice, ...]]:
+        """For each cell of the kernel in turn, the cells of the padded array that it meets."""
         for cell in itertools.product(*map(range, self.kernel)):
             axes = zip(cell, self.dilations, self.strides, static(counts), strict=True)
             space = (slice(c * d, c * d + (n - 1) * s + 1, s) for c, d, s, n in axes)
-            yield cell, (slice(None), slice(None), *space)
+            yield (slice(None), slice(None), *space)
 
-    def slide(self, x: Array, fill: float) -> Iterator[tuple[tuple[int, ...], Array]]:
+    def slide(self, x: Array, fill: float) -> Iterator[Array]:
         padded = np.pad(x, np.array([(0, 0), (0, 0), *self.pads]), constant_values=fill)
-        for cell, cells in self.taps(self.positions(x.shape[2:])):
-            yield cell, padded[cells]
+        return (padded[cells] for cells in self.taps(self.positions(x.shape[2:])))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,10 +105,12 @@ class Conv(Sliding):
     ) -> Array:
         window, (n_out, per_group) = self.window(weight.shape[2:]), weight.shape[:2]
         space = static(window.positions(x.shape[2:]))
-        grouped = real_weight(weight, scale).reshape(self.groups, -1, *weight.shape[1:])
+        grouped = real_weight(weight, scale).reshape(
+            self.groups, n_out // self.groups, per_group, -1
+        )
         y = np.zeros((len(x), *grouped.shape[:2], int(np.prod(space))), FLOAT)
-        for cell, seen in window.slide(x, 0):
-            taps = np.ascontiguousarray(grouped[:, :, :, *cell])
+        for tap, seen in enumerate(window.slide(x, 0)):
+            taps = np.ascontiguousarray(grouped[..., tap])
             y += taps @ seen.reshape(len(x), self.groups, per_group, y.shape[-1])
         return _with_bias(y.reshape(len(x), n_out, *space), bias)
 
@@ -142,12 +143,13 @@ class ConvTranspose(Sliding):
         window, n_out = self.window(weight.shape[2:]), weight.shape[1] * self.groups
         full = static(self._full(window, x.shape[2:]))
         y = np.zeros((len(x), n_out, *full), FLOAT)
-        grouped = weight.reshape(self.groups, -1, *weight.shape[1:]).swapaxes(1, 2)
+        grouped = weight.reshape(self.groups, len(weight) // self.groups, weight.shape[1], -1)
+        grouped = grouped.swapaxes(1, 2)
         columns = x.reshape(len(x), self.groups, grouped.shape[2], int(np.prod(x.shape[2:])))
-        for cell, cells in window.taps(x.shape[2:]):
-            y[cells] += (grouped[:, :, :, *cell] @ columns).reshape(len(x), n_out, *x.shape[2:])
-        kept = (slice(p, n - q) for n, (p, q) in zip(full, window.pads, strict=True))
-        return _with_bias(y[:, :, *kept], bias)
+        for tap, cells in enumerate(window.taps(x.shape[2:])):
+            y[cells] += (grouped[..., tap] @ columns).reshape(len(x), n_out, *x.shape[2:])
+        kept = tuple(slice(p, n - q) for n, (p, q) in zip(full, window.pads, strict=True))
+        return _with_bias(y[(slice(None),) * 2 + kept], bias)
 
     def _full(self, window: Window, space: Shape) -> Shape:
         extra = self.output_pads or (0,) * len(space)
@@ -171,7 +173,7 @@ class MaxPool(Sliding):
     def reference(self, x: Array) -> Array:
         lowest = -np.inf if x.dtype == FLOAT else np.iinfo(x.dtype).min
         y = np.array(lowest, x.dtype)
-        for _, seen in self.window(self.kernel).slide(x, lowest):
+        for seen in self.window(self.kernel).slide(x, lowest):
             y = np.maximum(y, seen)
         return y
 
@@ -201,12 +203,12 @@ class AvgPool(Sliding):
         counted = np.pad(np.ones((1, 1, *space), FLOAT), pads, constant_values=self.count_pads)
         beyond = tuple((0, more) for more in self.overhang or (0,) * len(space))
         cells = Window(window.kernel, window.strides, beyond, window.dilations).slide(counted, 0)
-        return np.asarray(sum(seen for _, seen in cells))
+        return np.asarray(sum(cells))
 
     def infer(self, x: TensorType) -> TensorType:
         check_float(x)
         return TensorType((*x.shape[:2], *self.padded_window().positions(x.shape[2:])))
 
     def reference(self, x: Array) -> Array:
-        sums = sum(seen for _, seen in self.padded_window().slide(x, 0))
+        sums = sum(self.padded_window().slide(x, 0))
         return np.asarray(sums / self.divisors(x.shape[2:]))
