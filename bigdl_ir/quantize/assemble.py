@@ -1,0 +1,89 @@
+"""Puts int8 layers into a graph, with the rounding of the activations that they read."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from bigdl_ir.ir import Builder, IRElement, IRGraph, Value, ops
+from bigdl_ir.quantize.layers import MOVES, Layer, Source, feeders
+from bigdl_ir.quantize.ranges import Rounding
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An int8 form of each layer that has one. Any choice among them makes a graph."""
+
+    graph: IRGraph
+    elements: Mapping[str, IRElement]
+    roundings: Mapping[Source, Rounding]
+    #: Each int8 form's own error, as a share of its outputs' size.
+    errors: Mapping[str, float | None]
+
+    def assemble(self, chosen: Sequence[Layer]) -> IRGraph:
+        graph, layers = self.graph, {layer.name: layer for layer in chosen}
+        stored = self._stored_as_uint8(layers)
+        b = Builder()
+        values = {port.name: b.input(port.name, port.shape, port.dtype) for port in graph.inputs}
+        rounded: dict[Source, Value] = {}
+        for element in graph.elements:
+            operands = [values[name] for name in element.inputs]
+            layer = layers.get(element.name)
+            if layer and layer.source is None:
+                values[element.name] = _look_up(b, self.elements[layer.name], operands[1])
+                continue
+            if layer and (source := layer.source):
+                if source not in rounded:
+                    rounded[source] = _round(b, operands[0], self.roundings[source])
+                operands, weights = [rounded[source]], self.elements[layer.name].weights
+            else:
+                weights = element.weights
+            results = b.add_many(element.op, *operands, name=element.name, **weights)
+            values.update(zip(graph.outputs_of(element), results, strict=True))
+            if (name := element.name) in stored:
+                values[name] = rounded[Source(name, False)] = _round(b, values[name], stored[name])
+        return b.build({name: values[value] for name, value in graph.results.items()})
+
+    def _stored_as_uint8(self, layers: Mapping[str, Layer]) -> dict[str, Rounding]:
+        """The values that an int8 layer writes and that nobody needs in float."""
+        graph = self.graph
+        readers = defaultdict(list)
+        for element in graph.elements:
+            for name in element.inputs:
+                readers[name].append(element)
+        stored = {}
+        for source in {layer.source for layer in layers.values() if layer.source}:
+            name, rounding = source.value, self.roundings[source]
+            if source.per_row or rounding.gain is not None or name in graph.results.values():
+                continue
+            content = all(
+                layers[e.name].source == source
+                if e.name in layers
+                else isinstance(e.op, ops.Add | ops.MaxPool | ops.AvgPool)
+                for e in readers[name]
+            )
+            if content and layers.keys() & feeders(graph, name):
+                stored[name] = rounding
+                while isinstance(graph.producers[name].op, MOVES):
+                    name = graph.producers[name].inputs[0]
+                    stored[name] = rounding
+        return stored
+
+
+def _round(b: Builder, x: Value, rounding: Rounding) -> Value:
+    b.scope = f"{x.name}.int8"
+    if rounding.gain is not None:
+        trailing = 0 if rounding.bounds is None else x.type.rank - 2
+        x = b.add(ops.Mul(), x, b.constant(rounding.gain.reshape(-1, *(1,) * trailing)))
+    if rounding.bounds is None:
+        return b.add(ops.RoundRows(), x)
+    parameters = rounding.parameters
+    steps = b.add(ops.Quantize(), x, name="", **parameters)
+    return b.add(ops.Dequantize(), steps, name="", **parameters)
+
+
+def _look_up(b: Builder, lookup: IRElement, indices: Value) -> Value:
+    b.scope = f"{lookup.name}.int8"
+    steps, scales = (
+        b.add(lookup.op, b.constant(lookup.weights[key]), indices) for key in ("table", "scale")
+    )
+    return b.add(ops.Mul(), b.add(ops.Cast("float32"), steps), scales, name=lookup.name)

@@ -1,0 +1,81 @@
+"""Makes the int8 form of each layer, from calibration rows or from stored ranges."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from bigdl_ir.ir import IRElement, IRGraph
+from bigdl_ir.quantize.assemble import Plan
+from bigdl_ir.quantize.equalize import divide_inputs, equalize, explicit_gain
+from bigdl_ir.quantize.layers import Layer, Source, table_of
+from bigdl_ir.quantize.progress import progress
+from bigdl_ir.quantize.ranges import (
+    Rounding,
+    best_bounds,
+    importance_of,
+    measure_extents,
+    never_negative,
+)
+from bigdl_ir.quantize.sample import Batch
+from bigdl_ir.quantize.weights import Moments, measure_moments, round_layer, round_table
+
+
+def plan_from_rows(
+    graph: IRGraph, layers: Sequence[Layer], batches: Sequence[Batch], threads: int | None
+) -> Plan:
+    readers = _readers(graph, layers)
+    extents = measure_extents(graph, list(readers), batches, threads)
+    extents = {s: extent.tamed(importance_of(readers[s])) for s, extent in extents.items()}
+    graph, extents = equalize(graph, extents)
+    roundings = {}
+    readers = _readers(graph, layers)
+    for source, elements in readers.items():
+        extent = extents[source]
+        gain = explicit_gain(graph, source, extent, elements)
+        importance = importance_of(elements)
+        if gain is not None:
+            extent, importance = extent.scaled(gain), importance / gain
+        bounds = None if source.per_row else best_bounds(extent, importance)
+        roundings[source] = Rounding(gain, bounds)
+    pairs = [(element, source) for source, elements in readers.items() for element in elements]
+    return _plan(
+        graph, layers, roundings, measure_moments(graph, pairs, roundings, batches, threads)
+    )
+
+
+def plan_from_ranges(
+    graph: IRGraph, layers: Sequence[Layer], ranges: Mapping[str, tuple[float, float]]
+) -> Plan:
+    """`ranges` holds the least and greatest input of each of these layers."""
+    roundings = {}
+    for source, elements in _readers(graph, layers).items():
+        lows, highs = zip(*(ranges[element.name] for element in elements), strict=True)
+        low = 0 if never_negative(graph, source.value) else min(lows)
+        roundings[source] = Rounding(bounds=None if source.per_row else (low, max(highs)))
+    return _plan(graph, layers, roundings, {})
+
+
+def _readers(graph: IRGraph, layers: Sequence[Layer]) -> dict[Source, list[IRElement]]:
+    readers = defaultdict(list)
+    for layer in layers:
+        if layer.source:
+            readers[layer.source].append(graph.producers[layer.name])
+    return readers
+
+
+def _plan(
+    graph: IRGraph,
+    layers: Sequence[Layer],
+    roundings: Mapping[Source, Rounding],
+    moments: dict[str, Moments],
+) -> Plan:
+    elements: dict[str, IRElement] = {}
+    errors: dict[str, float | None] = {}
+    for layer in progress(layers, "rounding weights"):
+        name, element = layer.name, graph.producers[layer.name]
+        if layer.source:
+            gain = roundings[layer.source].gain
+            element = element if gain is None else divide_inputs(element, gain)
+            elements[name], errors[name] = round_layer(element, moments.pop(name, None))
+        elif (table := table_of(graph, element)) is not None:
+            elements[name], errors[name] = round_table(element, table)
+    return Plan(graph, elements, roundings, errors)

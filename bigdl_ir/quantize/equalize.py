@@ -1,0 +1,174 @@
+"""Evens out an activation's channels, so that one scale suits them all.
+
+A gain for each channel goes into the layers that write the activation, and its inverse into those
+that read it. Where an operator between them does not let a gain pass, it costs a multiplication.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from bigdl_ir.ir import Array, IRElement, IRGraph, ops
+from bigdl_ir.ir.types import FLOAT
+from bigdl_ir.quantize.layers import Source, by_group, is_depthwise
+from bigdl_ir.quantize.ranges import Extent, importance_of
+
+#: How much of the channels' unevenness moves into the weights. A depthwise layer has a scale
+#: for each input channel, so it can take all but some headroom.
+STRENGTH, DEPTHWISE_STRENGTH = 0.5, 0.75
+#: A channel that calibration barely saw counts as this share of a typical one.
+QUIET_SHARE = 1 / 2
+#: A multiplication of its own must divide the rounding noise's power by this much.
+WORTH_A_STEP, WORTH_A_STEP_PER_ROW = 16, 256
+
+
+@dataclass
+class Stream:
+    """Values that must share their gains, such as all along a chain of residual sums."""
+
+    values: list[str] = field(default_factory=list)
+    writers: list[str] = field(default_factory=list)
+    readers: list[str] = field(default_factory=list)
+    #: Something other than a layer makes or reads one of the values.
+    fixed: bool = False
+    #: It passes through ReLU6 or the like, whose ceiling stays where it is.
+    capped: bool = False
+
+
+def equalize(
+    graph: IRGraph, extents: Mapping[Source, Extent]
+) -> tuple[IRGraph, dict[Source, Extent]]:
+    """The graph with gains folded into its layers, and the extents that it then has."""
+    elements = {element.name: element for element in graph.elements}
+    scaled = dict(extents)
+    for stream in reversed(_streams(graph)):  # a layer's outputs first: they weigh its inputs
+        sources = [s for value in stream.values if (s := Source(value, False)) in extents]
+        if stream.fixed or not sources:
+            continue
+        readers = [elements[name] for name in stream.readers]
+        reaches = [extents[source].reach for source in sources]
+        if stream.capped:
+            gain = _gain_under_cap(np.max(reaches, 0))
+        else:
+            gain = _gain(np.max([reach / (reach.max() or 1) for reach in reaches], 0), readers)
+        for name in stream.readers:
+            elements[name] = divide_inputs(elements[name], gain)
+        for name in stream.writers:
+            elements[name] = _multiply_outputs(elements[name], gain)
+        scaled.update({source: extents[source].scaled(gain) for source in sources})
+    return IRGraph(graph.inputs, elements.values(), graph.results), scaled
+
+
+def explicit_gain(
+    graph: IRGraph, source: Source, extent: Extent, readers: list[IRElement]
+) -> Array | None:
+    """A gain to multiply the source by, if its channels are still uneven enough to repay that."""
+    reach, importance = extent.reach, importance_of(readers)
+    gain = _gain(reach, readers)
+    producer = graph.producers.get(source.value)
+    if source.per_row and producer and isinstance(producer.op, ops.LayerNorm):
+        return gain  # a few channels stand out in every token
+
+    def noise(gain: Array) -> float:
+        return float(np.square((reach * gain).max() * importance / gain).sum())
+
+    needed = WORTH_A_STEP_PER_ROW if source.per_row else WORTH_A_STEP
+    return gain if noise(gain) * needed < noise(np.ones_like(gain)) else None
+
+
+def divide_inputs(layer: IRElement, gain: Array) -> IRElement:
+    """The layer that gives the same from inputs multiplied by `gain`."""
+    grouped = by_group(layer)
+    weight = grouped / gain.reshape(len(grouped), 1, -1, 1)
+    shaped = weight.reshape(layer.weights["weight"].shape)
+    return replace(layer, weights={**layer.weights, "weight": shaped})
+
+
+def _multiply_outputs(layer: IRElement, gain: Array) -> IRElement:
+    return replace(layer, weights={key: (w.T * gain).T for key, w in layer.weights.items()})
+
+
+def _gain(reach: Array, readers: list[IRElement]) -> Array:
+    importance = importance_of(readers)
+    impact = reach * importance
+    if not impact.any():
+        return np.ones(len(reach), FLOAT)
+    impact = np.maximum(impact, np.median(impact[impact > 0]) * QUIET_SHARE)
+    strength = DEPTHWISE_STRENGTH if all(map(is_depthwise, readers)) else STRENGTH
+    gain = importance / impact**strength
+    gain *= reach.max() / (reach * gain).max()
+    return np.asarray(np.clip(gain, 2.0**-30, 2.0**30), FLOAT)
+
+
+def _gain_under_cap(reach: Array) -> Array:
+    """Channels that touch the ceiling stay; the others rise towards it, and keep some headroom."""
+    if not reach.any():
+        return np.ones(len(reach), FLOAT)
+    floor = np.median(reach[reach > 0]) * QUIET_SHARE
+    return np.asarray((reach.max() / np.maximum(reach, floor)) ** DEPTHWISE_STRENGTH, FLOAT)
+
+
+def _streams(graph: IRGraph) -> list[Stream]:
+    parents = {name: name for name in graph.types}
+
+    def root(name: str) -> str:
+        while parents[name] != name:
+            parents[name] = parents[parents[name]]
+            name = parents[name]
+        return name
+
+    passing = {e.name for e in graph.elements if _lets_gain_pass(graph, e)}
+    for element in graph.elements:
+        for name in element.inputs if element.name in passing else ():
+            parents[root(element.name)] = root(name)
+    streams: dict[str, Stream] = defaultdict(Stream)
+    for name in graph.types:
+        streams[root(name)].values.append(name)
+    outside = [*(port.name for port in graph.inputs), *graph.results.values()]
+    for element in graph.elements:
+        if element.name in passing:
+            streams[root(element.name)].capped |= isinstance(element.op, ops.Clip)
+        elif _takes_gain(graph, element):
+            streams[root(element.name)].writers.append(element.name)
+            streams[root(element.inputs[0])].readers.append(element.name)
+        else:
+            outside += [*element.inputs, *graph.outputs_of(element)]
+    for name in outside:
+        streams[root(name)].fixed = True
+    for stream in streams.values():
+        # Under a ceiling a gain is safe only where we know how far the capped value reaches.
+        stream.fixed |= stream.capped and len(stream.values) > 2
+    return list(streams.values())
+
+
+def _takes_gain(graph: IRGraph, element: IRElement) -> bool:
+    op = element.op
+    on_axis_1 = isinstance(op, ops.Conv) or (
+        isinstance(op, ops.Linear) and graph.types[element.name].rank == 2
+    )
+    if not on_axis_1 or len(element.inputs) > 1:
+        return False
+    weight = element.weights["weight"]
+    return weight.dtype == FLOAT and weight.size > 0 and bool(np.isfinite(weight).all())
+
+
+def _lets_gain_pass(graph: IRGraph, element: IRElement) -> bool:
+    """Whether multiplying a channel (axis 1) of the operands multiplies that of the result."""
+    result = graph.types[element.name]
+    operands = [graph.types[name] for name in element.inputs]
+    if result.rank < 2 or any(x.shape[:2] != result.shape[:2] for x in operands):
+        return False
+    match element.op:
+        case ops.Relu() | ops.LeakyRelu() | ops.MaxPool() | ops.AvgPool() | ops.Reshape():
+            return True
+        case ops.Add():
+            return all(x.rank == result.rank for x in operands)
+        case ops.Clip(low=low):
+            return low == 0
+        case ops.Reduce(how=how, axes=axes):
+            return how != "prod" and min(axes, default=2) >= 2
+        case ops.Pad(value=value):
+            return value == 0
+    return False

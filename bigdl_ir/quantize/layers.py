@@ -1,0 +1,168 @@
+"""The layers that could run in int8, and the rules that say where that is faster."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from bigdl_ir.ir import BATCH, Array, IRElement, IRGraph, ops
+from bigdl_ir.ir.types import FLOAT, static
+
+#: Reading or writing one activation takes about as long as this many fp32 multiply-adds.
+ELEMENT_COST = 16
+#: A Linear below this share of both the work and the weights has no speed or size to give.
+NEGLIGIBLE_SHARE = 1e-3
+SMALLEST_TABLE = 2**16
+#: Operators that give the same result before or after rounding, and run on uint8.
+MOVES = (ops.MaxPool, ops.Reshape, ops.Transpose)
+
+
+class Source(NamedTuple):
+    """A value that int8 layers read, and whether each of its vectors has a scale of its own."""
+
+    value: str
+    per_row: bool
+
+    @property
+    def channel_axis(self) -> int:
+        return -1 if self.per_row else 1
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    kind: str
+    #: None for an embedding table, which reads no activations.
+    source: Source | None
+    #: The time that int8 saves, in fp32 multiply-adds.
+    saving: float
+    #: Why it cannot gain from int8, if so.
+    obstacle: str | None = None
+    #: Rounding its input would cost more than it saves, unless an int8 layer does that in passing.
+    needs_feeder: bool = False
+
+
+def find_layers(graph: IRGraph, sizes: Mapping[str, int]) -> list[Layer]:
+    """Every Conv, Linear and large embedding table, costed at these sizes."""
+    sized = graph.specialized(sizes)
+    products = [e for e in sized.elements if isinstance(e.op, ops.Conv | ops.Linear)]
+    total_work = work(sized)
+    total_weights = sum(e.weights["weight"].size for e in products if "weight" in e.weights)
+    is_transformer = any(isinstance(e.op, ops.LayerNorm | ops.Attention) for e in graph.elements)
+    layers = []
+    for element in sized.elements:
+        if table_of(graph, element) is not None:
+            layers.append(Layer(element.name, "Embedding", None, saving=0))
+        elif isinstance(element.op, ops.Conv | ops.Linear):
+            x = element.inputs[0]
+            per_row = isinstance(element.op, ops.Linear) and (
+                is_transformer or graph.types[x].shape[:-1] != (BATCH,)
+            )
+            obstacle = _obstacle(element)
+            if not obstacle and isinstance(element.op, ops.Linear):
+                shares = (
+                    _multiply_adds(sized, element) / max(total_work, 1),
+                    element.weights["weight"].size / total_weights,
+                )
+                obstacle = "too small to gain" if max(shares) < NEGLIGIBLE_SHARE else None
+            layers.append(_costed(sized, element, Source(x, per_row), obstacle))
+    return layers
+
+
+def work(sized: IRGraph) -> int:
+    """The multiply-adds of all layers of a graph whose sizes are fixed."""
+    layers = (e for e in sized.elements if isinstance(e.op, ops.Conv | ops.Linear))
+    return sum(_multiply_adds(sized, element) for element in layers)
+
+
+def table_of(graph: IRGraph, element: IRElement) -> Array | None:
+    """The float table of an embedding lookup, if it is large and nothing else reads it."""
+    if not isinstance(element.op, ops.Gather) or element.op.axis != 0:
+        return None
+    producer = graph.producers.get(element.inputs[0])
+    if producer is None or not isinstance(producer.op, ops.Constant):
+        return None
+    table = producer.weights["value"]
+    suits = table.ndim == 2 and table.size >= SMALLEST_TABLE and table.shape[1] >= 8
+    alone = graph.uses[producer.name] == 1
+    return table if suits and alone and table.dtype == FLOAT and np.isfinite(table).all() else None
+
+
+def groups_of(element: IRElement) -> int:
+    return element.op.groups if isinstance(element.op, ops.Conv) else 1
+
+
+def is_depthwise(element: IRElement) -> bool:
+    groups = groups_of(element)
+    return groups > 1 and element.weights["weight"].shape[:2] == (groups, 1)
+
+
+def by_group(element: IRElement) -> Array:
+    """A layer's weight as [groups, outputs, input channels, taps]."""
+    weight, groups = element.weights["weight"], groups_of(element)
+    return weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
+
+
+def feeders(graph: IRGraph, value: str) -> Iterator[str]:
+    """The layers that could write `value` as uint8 themselves."""
+    pending = [value]
+    while pending:
+        element = graph.producers.get(pending.pop())
+        if element is None:
+            continue
+        if isinstance(element.op, ops.Conv | ops.Linear):
+            yield element.name
+        elif isinstance(element.op, (ops.Unary, ops.Add, *MOVES)):
+            pending.extend(name for name in element.inputs if graph.uses[name] == 1)
+
+
+def worthwhile(graph: IRGraph, layers: Collection[Layer]) -> list[Layer]:
+    """Those of these layers, given in graph order, that still gain when all others are fp32."""
+    kept: dict[str, Layer] = {}
+    for layer in layers:
+        source = layer.source
+        fed = source and not source.per_row and kept.keys() & feeders(graph, source.value)
+        if fed or not layer.needs_feeder:
+            kept[layer.name] = layer
+    return list(kept.values())
+
+
+def _multiply_adds(sized: IRGraph, element: IRElement) -> int:
+    weight = element.weights.get("weight")
+    shape = sized.types[element.inputs[1]].shape if weight is None else weight.shape
+    return prod(static((*sized.types[element.name].shape, *shape[1:])))
+
+
+def _obstacle(element: IRElement) -> str | None:
+    if len(element.inputs) > 1:
+        return "its weights are computed"
+    weight = element.weights["weight"]
+    if weight.dtype != FLOAT:
+        return "arrived quantized"
+    if not weight.size or not all(np.isfinite(w).all() for w in element.weights.values()):
+        return "its weights are empty or not finite"
+    groups, outputs, inputs, _ = by_group(element).shape
+    if groups > 1 and not is_depthwise(element) and (outputs % 4 or inputs % 4):
+        return "oneDNN has no fast int8 kernel for these groups"
+    return None
+
+
+def _costed(sized: IRGraph, element: IRElement, source: Source, obstacle: str | None) -> Layer:
+    kind = type(element.op).__name__
+    if obstacle:
+        return Layer(element.name, kind, source, 0, obstacle)
+    read, written = (prod(static(sized.types[n].shape)) for n in (source.value, element.name))
+    multiply_adds = _multiply_adds(sized, element)
+    # Where fp32 has Winograd's algorithm, int8 gains little over it.
+    share_saved = 1 / 8 if _suits_winograd(element) else 1 / 2
+    saving = multiply_adds * share_saved + (read + written) * ELEMENT_COST / 2
+    needs_feeder = is_depthwise(element) or multiply_adds < read * ELEMENT_COST / 2
+    return Layer(element.name, kind, source, saving, needs_feeder=needs_feeder)
+
+
+def _suits_winograd(element: IRElement) -> bool:
+    op = element.op
+    dense = isinstance(op, ops.Conv) and {op.groups, *op.strides, *op.dilations} == {1}
+    return dense and element.weights["weight"].shape[2:] == (3, 3)

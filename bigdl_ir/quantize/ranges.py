@@ -1,0 +1,143 @@
+"""How far each activation reaches, and the range that rounds it with the least error."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bigdl_ir.engine import Engine
+from bigdl_ir.ir import Array, IRElement, IRGraph, ops
+from bigdl_ir.ir.types import FLOAT
+from bigdl_ir.quantize.layers import MOVES, Source, by_group
+from bigdl_ir.quantize.progress import progress
+from bigdl_ir.quantize.sample import Batch
+
+#: A row that reaches this many times further than nine rows in ten does not set a range.
+WILD = 32
+#: We see only the peak of each channel of a row; its neighbours clip with it, and large
+#: activations carry more of the answer than their squares say.
+CLIPPING_WEIGHT = 16
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """How a source becomes uint8: times `gain` for each channel, then 256 steps in `bounds`."""
+
+    gain: Array | None = None
+    #: None gives each vector its own.
+    bounds: tuple[float, float] | None = None
+
+    @property
+    def parameters(self) -> dict[str, Array]:
+        """The weights of Quantize and Dequantize."""
+        assert self.bounds is not None
+        low, high = min(self.bounds[0], 0), max(self.bounds[1], 0)
+        scale = (high - low) / 255 if high - low > 1e-30 else 1.0
+        zero_point = np.array(round(-low / scale), np.uint8)
+        return {"scale": np.array(scale, FLOAT), "zero_point": zero_point}
+
+    def round(self, x: Array) -> Array:
+        """What a layer reads in place of `x`, which already holds the gain."""
+        if self.bounds is None:
+            return ops.RoundRows().reference(x)
+        steps = ops.Quantize().reference(x, **self.parameters)
+        return ops.Dequantize().reference(steps, **self.parameters)
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The least and greatest value of each channel of each row, as [rows, channels]."""
+
+    lows: Array
+    highs: Array
+    #: How many values of a row's channel they sum up.
+    cells: float
+
+    @property
+    def reach(self) -> Array:
+        """The greatest magnitude of each channel."""
+        return np.asarray(np.maximum(self.highs.max(0), -self.lows.min(0)), np.float64)
+
+    def scaled(self, gain: Array) -> Extent:
+        return Extent(self.lows * gain, self.highs * gain, self.cells)
+
+    def tamed(self, importance: Array) -> Extent:
+        """Without the few rows that lie far beyond all others."""
+        peaks = (np.maximum(self.highs, -self.lows) * importance).max(1)
+        kept = peaks <= WILD * np.quantile(peaks, 0.9, method="lower")
+        return Extent(self.lows[kept], self.highs[kept], self.cells) if peaks[kept].any() else self
+
+
+def importance_of(readers: Iterable[IRElement]) -> Array:
+    """How much a unit of error in each input channel moves these layers' outputs."""
+    squares = (np.square(by_group(e), dtype=np.float64).sum((1, 3)).ravel() for e in readers)
+    return np.asarray(np.sqrt(sum(squares)))
+
+
+def activations(
+    graph: IRGraph, values: Iterable[str], batches: Iterable[Batch], threads: int | None
+) -> Iterator[tuple[Batch, Mapping[str, Array]]]:
+    """These inner values, a batch at a time."""
+    names = list(dict.fromkeys(values))
+    inner = [name for name in names if name in graph.producers]
+    tapped = inner and IRGraph(graph.inputs, graph.elements, {name: name for name in inner})
+    engine = Engine(tapped, threads) if tapped else None
+    for batch in batches:
+        found = {port.name: x for port, x in zip(graph.inputs, batch.inputs, strict=True)}
+        if engine:
+            found.update(zip(inner, engine.run(batch.inputs).outputs, strict=True))
+        yield batch, found
+
+
+def measure_extents(
+    graph: IRGraph, sources: Sequence[Source], batches: Sequence[Batch], threads: int | None
+) -> dict[Source, Extent]:
+    parts: dict[Source, list[Extent]] = {source: [] for source in sources}
+    values = [source.value for source in sources]
+    for _, found in activations(graph, values, progress(batches, "finding ranges"), threads):
+        for source, extents in parts.items():
+            x = found[source.value]
+            if source.per_row:  # only the channels matter, so a batch counts as one row
+                x = x.reshape(1, -1, x.shape[-1]).swapaxes(1, 2)
+            x = x.reshape(*x.shape[:2], -1)
+            extents.append(Extent(x.min(2, initial=0), x.max(2, initial=0), x.shape[2]))
+    return {
+        source: Extent(
+            np.nan_to_num(np.concatenate([part.lows for part in extents])),
+            np.nan_to_num(np.concatenate([part.highs for part in extents])),
+            float(np.mean([part.cells for part in extents])),
+        )
+        for source, extents in parts.items()
+    }
+
+
+def best_bounds(extent: Extent, importance: Array) -> tuple[float, float]:
+    """The range for which rounding and clipping together move the readers' outputs least."""
+    weights = np.square(importance)
+    rounding = weights.sum() * len(extent.highs) * extent.cells / (12 * 255**2)
+    shares = np.geomspace(1, 1 / 8, 32)
+
+    def clipping(peaks: Array) -> tuple[Array, Array]:
+        ends = shares * float(peaks.max())
+        errors = [np.square(np.maximum(peaks - end, 0)).sum(0) @ weights for end in ends]
+        return ends, np.array(errors) * CLIPPING_WEIGHT
+
+    (lows, below), (highs, above) = clipping(-extent.lows), clipping(extent.highs)
+    errors = rounding * np.square(lows[:, None] + highs) + below[:, None] + above
+    low, high = np.unravel_index(errors.argmin(), errors.shape)
+    return -float(lows[low]), float(highs[high])
+
+
+def never_negative(graph: IRGraph, value: str) -> bool:
+    pending, seen = [value], set()
+    while pending:
+        element = graph.producers.get(pending.pop())
+        op = element and element.op
+        if element and isinstance(op, (*MOVES, ops.AvgPool, ops.Concat)):
+            pending.extend(set(element.inputs) - seen)
+            seen.update(element.inputs)
+        elif not (isinstance(op, ops.Relu) or (isinstance(op, ops.Clip) and op.low >= 0)):
+            return False
+    return True

@@ -1,0 +1,172 @@
+"""Rounds a layer's weights to int8.
+
+Without VNNI, oneDNN adds the products of input channels 2i and 2i + 1 in 16 bits, and saturates
+silently. So such a pair of weights never sums to more than 128, and every CPU gives one answer.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from math import ceil
+
+import numpy as np
+
+from bigdl_ir.ir import Array, IRElement, IRGraph, ops
+from bigdl_ir.ir.types import FLOAT
+from bigdl_ir.quantize.layers import Source, by_group
+from bigdl_ir.quantize.progress import progress
+from bigdl_ir.quantize.ranges import Rounding, activations
+from bigdl_ir.quantize.sample import Batch, count_rows, sizes_of
+
+LARGEST, LARGEST_PAIR = 127, 128
+#: Rounding errors are offset within blocks of at most this many inputs.
+BLOCK = 768
+#: How many input vectors of a layer we learn from, and how many we keep to measure its error.
+VECTORS, KEPT_VECTORS = 8192, 128
+
+
+class Moments:
+    """What a layer reads, summed over vectors laid out as [groups, inputs, vectors]."""
+
+    def __init__(self, layer: IRElement) -> None:
+        groups, _, channels, taps = by_group(layer).shape
+        inputs = channels * taps
+        step = ceil(inputs / ceil(inputs / BLOCK))
+        self.blocks = [range(i, min(i + step, inputs)) for i in range(0, inputs, step)]
+        self.grams = [np.zeros((groups, len(block), len(block)), FLOAT) for block in self.blocks]
+        self.count = 0
+        self.exact_sum, self.rounded_sum = np.zeros((2, groups, inputs, 1))
+        self.kept: list[Array] = []
+
+    def add(self, exact: Array, rounding: Rounding, share: float) -> None:
+        rounded = rounding.round(exact.swapaxes(1, 2)).swapaxes(1, 2)
+        self.kept.append(np.stack([x[..., : ceil(KEPT_VECTORS * share)] for x in (exact, rounded)]))
+        if rounding.bounds:  # one wild row must not move the bias of all
+            exact = np.clip(exact, *rounding.bounds)
+        self.count += exact.shape[2]
+        self.exact_sum += exact.sum(2, keepdims=True)
+        self.rounded_sum += rounded.sum(2, keepdims=True)
+        for block, gram in zip(self.blocks, self.grams, strict=True):
+            part = rounded[:, block.start : block.stop]
+            gram += part @ part.swapaxes(1, 2)
+
+    @property
+    def usable(self) -> bool:
+        return self.count > 0 and all(np.isfinite(gram).all() for gram in self.grams)
+
+
+def measure_moments(
+    graph: IRGraph,
+    layers: Sequence[tuple[IRElement, Source]],
+    roundings: Mapping[Source, Rounding],
+    batches: Sequence[Batch],
+    threads: int | None,
+) -> dict[str, Moments]:
+    moments = {layer.name: Moments(layer) for layer, _ in layers}
+    rng = np.random.default_rng(0)
+    values = [source.value for _, source in layers]
+    for batch, found in activations(graph, values, progress(batches, "studying layers"), threads):
+        share = len(batch) / count_rows(batches)
+        sizes = sizes_of(graph, batch.inputs)
+        for layer, source in layers:
+            rounding = roundings[source]
+            layer = replace(layer, op=layer.op.specialized(sizes))
+            patches = _patches(layer, found[source.value], ceil(VECTORS * share), rng)
+            if rounding.gain is not None:
+                patches *= rounding.gain[:, None, None]
+            shape = moments[layer.name].exact_sum.shape[:2]
+            moments[layer.name].add(patches.reshape(*shape, patches.shape[2]), rounding, share)
+    return moments
+
+
+def round_layer(layer: IRElement, moments: Moments | None) -> tuple[IRElement, float | None]:
+    """The int8 layer, and its error as a share of its outputs' size, where that can be measured."""
+    grouped = by_group(layer)
+    scale = _scales(grouped)
+    real = grouped.reshape(*grouped.shape[:2], -1)
+    bias, error = layer.weights.get("bias"), None
+    steps = _nearest(grouped / scale[..., None]).reshape(real.shape)
+    if moments and moments.usable:
+        steps = _compensated(real / scale, grouped.shape[3], moments)
+        rounded = steps * scale
+        shift = (real @ moments.exact_sum - rounded @ moments.rounded_sum) / moments.count
+        bias = shift.ravel() if bias is None else bias + shift.ravel()
+        exact_inputs, rounded_inputs = np.concatenate(moments.kept, 3)
+        wanted = real @ exact_inputs
+        size = np.linalg.norm(wanted.astype(np.float64)) or 1
+        error = float(np.linalg.norm(rounded @ rounded_inputs + shift - wanted) / size)
+    weight = steps.astype(np.int8).reshape(layer.weights["weight"].shape)
+    weights = {"weight": weight, "scale": scale.ravel(), **({} if bias is None else {"bias": bias})}
+    return replace(layer, weights=weights), error
+
+
+def round_table(lookup: IRElement, table: Array) -> tuple[IRElement, float]:
+    """A lookup that holds its table as int8 with a scale for each row, and that table's error."""
+    scale = _positive(np.abs(table).max(1, keepdims=True) / LARGEST)
+    steps = np.rint(table / scale)
+    error = float(np.linalg.norm(steps * scale - table) / (np.linalg.norm(table) or 1))
+    return replace(lookup, weights={"table": steps.astype(np.int8), "scale": scale}), error
+
+
+def _patches(layer: IRElement, x: Array, most: int, rng: np.random.Generator) -> Array:
+    """What the layer reads at some random places, as [channels, taps, places]."""
+    if isinstance(layer.op, ops.Conv):
+        window = layer.op.window(layer.weights["weight"].shape[2:])
+        taps = [np.moveaxis(seen, 1, 0) for seen in window.slide(x, 0)]
+    else:
+        taps = [x.reshape(-1, x.shape[-1]).T]
+    total = taps[0][0].size
+    places = np.unravel_index(rng.choice(total, min(most, total), False), taps[0].shape[1:])
+    return np.stack([tap[:, *places] for tap in taps], 1)
+
+
+def _positive(scale: Array) -> Array:
+    return np.where(scale > 1e-30, scale, 1).astype(FLOAT)
+
+
+def _scales(grouped: Array) -> Array:
+    """The finest step for each output that keeps weights and pairs in bounds."""
+    seconds = grouped[:, :, 1::2]
+    pairs = np.abs(grouped[:, :, : 2 * seconds.shape[2] : 2] + seconds).max((2, 3), initial=0)
+    singles = np.abs(grouped).max((2, 3))
+    return _positive(np.maximum(singles / LARGEST, pairs / LARGEST_PAIR))[..., None]
+
+
+def _bounded(steps: Array, partner: Array) -> Array:
+    low = np.maximum(-LARGEST_PAIR - partner, -LARGEST)
+    return np.asarray(
+        np.minimum(np.maximum(steps, low), np.minimum(LARGEST_PAIR - partner, LARGEST))
+    )
+
+
+def _nearest(grouped: Array) -> Array:
+    steps = np.rint(grouped)
+    seconds = steps[:, :, 1::2]
+    seconds[...] = _bounded(seconds, steps[:, :, : 2 * seconds.shape[2] : 2])
+    return np.asarray(steps)
+
+
+def _compensated(wanted: Array, taps: int, moments: Moments) -> Array:
+    """Round input by input, each making up for the errors of those that it is correlated with."""
+    wanted = np.ascontiguousarray(wanted.swapaxes(1, 2))
+    steps, errors = np.zeros_like(wanted), np.zeros_like(wanted)
+    for block, gram in zip(moments.blocks, moments.grams, strict=True):
+        feedback = _feedback(gram, moments.count)
+        for k, i in enumerate(block):
+            made_up = (feedback[:, k, None, :k] @ errors[:, block.start : i])[:, 0]
+            partner = steps[:, i - taps] if i // taps % 2 else np.zeros((), FLOAT)
+            steps[:, i] = _bounded(np.rint(wanted[:, i] + made_up), partner)
+            errors[:, i] = wanted[:, i] - steps[:, i]
+    return steps.swapaxes(1, 2)
+
+
+def _feedback(gram: Array, count: int) -> Array:
+    """[groups, i, j]: the share of input j's error that the later input i takes on."""
+    size = gram.shape[1]
+    damped = gram.astype(np.float64)
+    diagonal = np.einsum("gii->gi", damped)
+    # Few vectors show correlations that are not there.
+    diagonal += diagonal * size / count + diagonal.mean(1, keepdims=True) / 100 + 1e-30
+    upper = np.linalg.cholesky(damped[:, ::-1, ::-1])[:, ::-1, ::-1]
+    return np.ascontiguousarray(
+        (upper / np.einsum("gii->gi", upper)[:, None]).swapaxes(1, 2), FLOAT
+    )
