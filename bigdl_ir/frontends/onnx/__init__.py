@@ -6,7 +6,19 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from bigdl_ir.errors import InputError, ModelFileError
-from bigdl_ir.frontends.onnx import elementwise, layers, movement, reductions, resize, windows
+from bigdl_ir.frontends.onnx import (
+    control,
+    elementwise,
+    indexing,
+    layers,
+    ml,
+    movement,
+    quantized,
+    recurrent,
+    reductions,
+    resize,
+    windows,
+)
 from bigdl_ir.frontends.onnx.reader import read_model
 from bigdl_ir.frontends.onnx.registry import ONNX
 from bigdl_ir.frontends.options import LoadOptions

@@ -6,14 +6,16 @@ from functools import partial, reduce
 import numpy as np
 
 from bigdl_ir.errors import UnsupportedError
+from bigdl_ir.frontends import compose
 from bigdl_ir.frontends.onnx.registry import ONNX, cast, like, scalar_of
 from bigdl_ir.frontends.onnx.tensors import dtype_of
 from bigdl_ir.frontends.registry import SourceNode
 from bigdl_ir.ir import Builder, IROperator, Value, ops
 from bigdl_ir.ir.types import FLOAT
 
-SAME_NAME = """Abs Add And Ceil Cos Div Equal Erf Exp Floor Greater HardSwish IsNaN Less Log Mish
-    Mul Neg Not Or PRelu Reciprocal Relu Round Sigmoid Sign Sin Softplus Sqrt Sub Tanh Where Xor"""
+SAME_NAME = """Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Erf Exp Expm1
+    Floor Greater HardSwish IsNaN Less Log Log1p Mish Mul Neg Not Or PRelu Reciprocal Relu Round
+    Sigmoid Sign Sin Sinh Softplus Sqrt Sub Tan Tanh Where Xor"""
 PLAIN: dict[str, IROperator] = {name: getattr(ops, name)() for name in SAME_NAME.split()} | {
     "BitwiseAnd": ops.And(),
     "BitwiseOr": ops.Or(),
@@ -93,6 +95,13 @@ def modulo(b: Builder, node: SourceNode, x: Value, y: Value) -> Value:
     return b.add(node.choice("fmod", {0: ops.Mod(), 1: ops.FMod()}, 0), x, y)
 
 
+@ONNX.handler("BitShift")
+def shift(b: Builder, node: SourceNode, x: Value, y: Value) -> Value:
+    return b.add(
+        node.choice("direction", {"LEFT": ops.ShiftLeft(), "RIGHT": ops.ShiftRight()}), x, y
+    )
+
+
 @ONNX.handler("BitwiseNot")
 def bitwise_not(b: Builder, node: SourceNode, x: Value) -> Value:
     return b.add(ops.Xor(), x, b.constant(~np.zeros((), x.type.dtype)))
@@ -114,8 +123,8 @@ def gelu(b: Builder, node: SourceNode, x: Value) -> Value:
 
 @ONNX.handler("Selu")
 def selu(b: Builder, node: SourceNode, x: Value) -> Value:
-    y = b.add(ops.Elu(float(node.get("alpha", 1.6732632423543772))), x)
-    return b.add(ops.Mul(), y, like(b, x, node.get("gamma", 1.0507009873554805)))
+    alpha, gamma = node.get("alpha", compose.SELU_ALPHA), node.get("gamma", compose.SELU_GAMMA)
+    return compose.selu(b, x, float(alpha), gamma)
 
 
 @ONNX.handler("Clip")

@@ -1,6 +1,8 @@
 """Matrix products and normalisation layers."""
 
 from bigdl_ir.errors import UnsupportedError
+from bigdl_ir.frontends import compose
+from bigdl_ir.frontends.einsum import einsum
 from bigdl_ir.frontends.onnx.reductions import l1_norm, l2_norm
 from bigdl_ir.frontends.onnx.registry import ONNX, like
 from bigdl_ir.frontends.registry import SourceNode
@@ -22,6 +24,11 @@ def matmul(b: Builder, node: SourceNode, x: Value, y: Value) -> Value:
     return shaping.matmul(b, x, y)
 
 
+@ONNX.handler("Einsum")
+def einstein_sum(b: Builder, node: SourceNode, *operands: Value) -> Value:
+    return einsum(b, node.get("equation"), operands)
+
+
 @ONNX.handler("Gemm")
 def gemm(b: Builder, node: SourceNode, x: Value, w: Value, c: Value | None = None) -> Value:
     x, by_rows = _transposed(b, x, node.get("transA", 0)), bool(node.get("transB", 0))
@@ -30,7 +37,8 @@ def gemm(b: Builder, node: SourceNode, x: Value, w: Value, c: Value | None = Non
         raise UnsupportedError("integer matrices need a whole alpha and beta")
     c = None if c is None or beta == 0 else _times(b, c, beta)
     source = b.producer(w)
-    if w.type.dtype == FLOAT and source and isinstance(source.op, ops.Constant | ops.Dequantize):
+    stored = ops.Constant | ops.Dequantize if by_rows else ops.Constant
+    if w.type.dtype == FLOAT and source and isinstance(source.op, stored):
         w = _times(b, _transposed(b, w, not by_rows), alpha)
         if c is not None and c.type.shape in (w.type.shape[:1], (1, w.type.shape[0])):
             return b.add(ops.Linear(), x, w, c if c.type.rank == 1 else shaping.squeeze(b, c, [0]))
@@ -77,23 +85,16 @@ def layer_norm(
     return [y, mean, b.add(ops.Reciprocal(), deviation)]
 
 
-def _group_norm(b: Builder, node: SourceNode, x: Value, grouped: Value, *weights: Value) -> Value:
-    """Normalise `grouped`, which is x as [batch, groups, rest]; weights go by channel."""
-    y = b.add(ops.LayerNorm(float(node.get("epsilon", 1e-5))), grouped)
-    gamma, beta = (shaping.unsqueeze(b, w, range(1, x.type.rank - 1)) for w in weights)
-    return _affine(b, shaping.reshape(b, y, x.type.shape), gamma, beta)
-
-
 @ONNX.handler("InstanceNormalization")
 def instance_norm(b: Builder, node: SourceNode, x: Value, gamma: Value, beta: Value) -> Value:
-    return _group_norm(b, node, x, shaping.reshape(b, x, (*x.type.shape[:2], -1)), gamma, beta)
+    return compose.group_norm(b, x, x.type.shape[1], float(node.get("epsilon", 1e-5)), gamma, beta)
 
 
 @ONNX.handler("GroupNormalization", since=21)
 def group_norm(b: Builder, node: SourceNode, x: Value, gamma: Value, beta: Value) -> Value:
     node.ignore("stash_type")
-    grouped = shaping.reshape(b, x, (x.type.shape[0], node.get("num_groups"), -1))
-    return _group_norm(b, node, x, grouped, gamma, beta)
+    epsilon = float(node.get("epsilon", 1e-5))
+    return compose.group_norm(b, x, node.get("num_groups"), epsilon, gamma, beta)
 
 
 def divided_unless_zero(b: Builder, x: Value, norm: Value) -> Value:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from bigdl_ir.errors import ShapeError, UnsupportedError
+from bigdl_ir.frontends import compose
 from bigdl_ir.frontends.onnx.registry import (
     ONNX,
     cast,
@@ -108,13 +109,7 @@ def expand(b: Builder, node: SourceNode, x: Value, shape: Value) -> Value:
 
 @ONNX.handler("Tile", since=6)
 def tile(b: Builder, node: SourceNode, x: Value, repeats: Value) -> Value:
-    counts = sizes_of(b, repeats, "repeats")
-    for axis, (size, count) in enumerate(zip(x.type.shape, counts, strict=True)):
-        if count != 1:
-            before, after = x.type.shape[:axis], x.type.shape[axis + 1 :]
-            x = b.add(ops.Expand((*before, count, size, *after)), shaping.unsqueeze(b, x, [axis]))
-            x = shaping.reshape(b, x, (*before, count * size, *after))
-    return x
+    return compose.tile(b, x, sizes_of(b, repeats, "repeats"))
 
 
 @ONNX.handler("Concat", since=4)
@@ -160,16 +155,6 @@ def slice_by_operands(b: Builder, node: SourceNode, x: Value, *bounds: Value | N
     return _slice(b, x, *given, *[()] * (4 - len(given)))
 
 
-@ONNX.handler("Gather")
-def gather(b: Builder, node: SourceNode, table: Value, indices: Value) -> Value:
-    axis = node.axis("axis", table.type.rank, 0)
-    if indices.type.size != 1 or b.known(indices) is None:
-        return b.add(ops.Gather(axis, from_end=True), table, indices)
-    [index], shape = sizes_of(b, indices, "index"), table.type.shape
-    picked = b.add(ops.Slice(axis, index + shape[axis] if at_most(index, -1) else index, 1), table)
-    return shaping.reshape(b, picked, (*shape[:axis], *indices.type.shape, *shape[axis + 1 :]))
-
-
 def _pad(b: Builder, node: SourceNode, x: Value, pads: Shape, axes: Shape, value: float) -> Value:
     mode = node.choice("mode", {m: m for m in ("constant", "reflect", "edge", "wrap")}, "constant")
     axes = axes or tuple(range(x.type.rank))
@@ -204,14 +189,7 @@ def pad(
 
 @ONNX.handler("DepthToSpace", "SpaceToDepth")
 def move_blocks(b: Builder, node: SourceNode, x: Value) -> Value:
-    (n, c, h, w), k = x.type.shape, node.get("blocksize")
-    # Where the axes [n, c, h, k, w, k] of the spread-out image lie when the blocks are channels.
-    stacked = node.choice("mode", {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}, "DCR")
-    if node.operator == "SpaceToDepth":
-        blocks = shaping.reshape(b, x, (n, c, h // k, k, w // k, k))
-        moved = b.add(ops.Transpose(stacked), blocks)
-        return shaping.reshape(b, moved, (n, c * k * k, h // k, w // k))
-    spread = (n, c // (k * k), h, k, w, k)
-    blocks = shaping.reshape(b, x, (spread[axis] for axis in stacked))
-    moved = b.add(ops.Transpose(tuple(map(stacked.index, range(6)))), blocks)
-    return shaping.reshape(b, moved, (n, c // (k * k), h * k, w * k))
+    move = compose.depth_to_space if node.operator == "DepthToSpace" else compose.space_to_depth
+    return move(
+        b, x, node.get("blocksize"), node.choice("mode", {"DCR": True, "CRD": False}, "DCR")
+    )

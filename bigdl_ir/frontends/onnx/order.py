@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from onnx import GraphProto, NodeProto
 
 from bigdl_ir.errors import GraphError
+from bigdl_ir.frontends.order import needed_in_order
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
@@ -31,26 +32,15 @@ def needed_nodes(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[Nod
             if makers.setdefault(name, index) != index:
                 raise GraphError(f"two nodes give the value {name!r}")
 
-    sources: dict[int, list[int]] = {}
-    pending = [makers[name] for name in outputs if name in makers]
-    while pending:
-        if (index := pending.pop()) not in sources:
-            sources[index] = [makers[name] for name in reads(nodes[index]) if name in makers]
-            pending += sources[index]
+    names = {index: (index, node_name(nodes[index])) for index in makers.values()}
 
-    done: dict[int, None] = {}
-    entered: set[int] = set()
-    stack = [(index, False) for index in sorted(sources, reverse=True)]
-    while stack:
-        index, sources_done = stack.pop()
-        if sources_done:
-            done[index] = None
-        elif index not in entered:
-            entered.add(index)
-            stack += [(index, True), *((source, False) for source in sources[index])]
-        elif index not in done:
-            raise GraphError(f"node {node_name(nodes[index])!r} is part of a cycle")
-    return [nodes[index] for index in done]
+    def makers_of(values: Iterable[str]) -> list[tuple[int, str]]:
+        return [names[makers[name]] for name in values if name in makers]
+
+    order = needed_in_order(makers_of(outputs), lambda key: makers_of(reads(nodes[key[0]])))
+    if any(makers.get(name, -1) > index for index, _ in order for name in reads(nodes[index])):
+        return [nodes[index] for index, _ in order]
+    return [nodes[index] for index, _ in sorted(order)]
 
 
 def node_name(node: NodeProto) -> str:

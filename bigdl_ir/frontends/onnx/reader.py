@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +32,7 @@ from bigdl_ir.frontends.onnx.functions import (
 )
 from bigdl_ir.frontends.onnx.inputs import Shapes, batch_readings, declared_shapes
 from bigdl_ir.frontends.onnx.order import needed_nodes, node_name, reads, subgraphs
-from bigdl_ir.frontends.onnx.registry import ONNX
+from bigdl_ir.frontends.onnx.registry import ONNX, Unavailable
 from bigdl_ir.frontends.onnx.tensors import Tensors, dtype_of
 from bigdl_ir.frontends.options import LoadOptions
 from bigdl_ir.frontends.registry import SourceNode
@@ -41,6 +43,11 @@ from bigdl_ir.ir.rows import analyze_rows
 NEWEST_OPSET = 29
 #: How many nodes writing out functions and loops may add to those in the file.
 MAX_ADDED_NODES = 100_000
+
+_NO_TREES = (
+    "it is a tree ensemble, and bigdl_ir compiles neural networks and linear models; "
+    "score it with the library that trained it, or with ONNX Runtime"
+)
 
 
 def read_model(model: ModelProto, folder: Path | None, options: LoadOptions) -> IRGraph:
@@ -144,7 +151,10 @@ class Reader:
         self.check_room(self.functions.expanded_size(nodes))
         # A branch that is never taken does no harm, so it is listed only along with others.
         if any(self._unsupported(nodes, self._opsets, set(), branches=False)):
-            self._registry.check(self._unsupported(nodes, self._opsets, set(), branches=True))
+            missing = list(self._unsupported(nodes, self._opsets, set(), branches=True))
+            trees = any(node.operator.startswith("TreeEnsemble") for node in missing)
+            with located(_NO_TREES) if trees else nullcontext():
+                self._registry.check(missing)
 
     def check_room(self, nodes: int) -> None:
         if nodes > self._room:
@@ -160,12 +170,13 @@ class Reader:
         for node in nodes:
             names = _without_absent_tail(node.output)
             results = self._convert(node, len(names), scope)
-            if len(results) < len(names):
-                raise UnsupportedError(
-                    f"node {node_name(node)!r} ({node.op_type}): "
-                    f"its outputs {names[len(results) :]} are not supported"
-                )
-            scope.values.update(zip(names, results, strict=False))
+            lacking = Unavailable(f"only its first {len(results)} outputs are supported")
+            for name, result in zip(names, chain(results, repeat(lacking)), strict=False):
+                if isinstance(result, Unavailable):
+                    result = Unavailable(
+                        f"node {node_name(node)!r} ({node.op_type}): {result.reason}"
+                    )
+                scope.values[name] = result
         return [self._value(name, scope, "an output") for name in outputs]
 
     def _unsupported(
@@ -235,6 +246,8 @@ class Reader:
         owner = next((values for values in scope.values.maps if name in values), None)
         if owner is None:
             raise GraphError(f"{reader} reads {name!r}, which nothing gives")
+        if isinstance(owner[name], Unavailable):
+            raise UnsupportedError(owner[name].reason)
         if isinstance(owner[name], TensorProto | SparseTensorProto):
             owner[name] = self.b.constant(self._tensors.decode(owner[name]), name=str(name))
         return owner[name]

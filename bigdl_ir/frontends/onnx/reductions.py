@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
+from bigdl_ir.frontends import compose
 from bigdl_ir.frontends.onnx.registry import ONNX, cast, integers
 from bigdl_ir.frontends.registry import SourceNode
 from bigdl_ir.ir import Builder, Value, ops, shaping
@@ -95,8 +96,7 @@ def softmax_over_one_axis(b: Builder, node: SourceNode, x: Value) -> Value:
 
 
 def _one_at_largest(b: Builder, x: Value, axis: int) -> Value:
-    places = b.add(ops.Range(x.type.shape[axis]))
-    places = shaping.unsqueeze(b, places, range(1, x.type.rank - axis))
+    places = compose.positions(b, x.type.shape[axis], x.type.rank - axis - 1)
     return cast(b, b.add(ops.Equal(), b.add(ops.ArgMax(axis, keepdims=True), x), places), FLOAT)
 
 

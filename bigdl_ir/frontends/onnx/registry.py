@@ -1,5 +1,6 @@
 """The ONNX handlers' registry, and how they read operands that must be known in advance."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,13 @@ ONNX = Registry(
     "Cut the model before them with outputs=, or supply them with operators= "
     "(docs/adding-operators.md).",
 )
+
+
+@dataclass(frozen=True)
+class Unavailable:
+    """A result that we cannot compute, which does no harm unless something reads it."""
+
+    reason: str
 
 
 def array_of(b: Builder, value: Value, what: str) -> Array:

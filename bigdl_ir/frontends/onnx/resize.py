@@ -1,6 +1,5 @@
 """Resize and Upsample."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -42,12 +41,12 @@ def _resize_axis(
         scale = 0
     if scale == 0 and size == before:
         return x
-    if scale and op.coordinates == "align_corners" and isinstance(before, int):
-        if not math.isclose(before * scale, size, rel_tol=1e-6):
-            raise UnsupportedError(
-                f"runtimes disagree on align_corners where {before} * {scale} is not whole; "
-                "export it with sizes in place of scales"
-            )
+    fractional = isinstance(before, int) and abs(before * scale - round(before * scale)) > 1e-4
+    if fractional and op.coordinates == "align_corners":
+        raise UnsupportedError(
+            f"runtimes disagree on align_corners where {before} * {scale} is not whole; "
+            "export it with sizes in place of scales"
+        )
     return b.add(replace(op, axis=axis, size=size, scale=scale), x)
 
 

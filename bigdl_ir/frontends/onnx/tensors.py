@@ -16,11 +16,8 @@ MAX_SPARSE_ELEMENTS = 2**28
 #: How many times over the tensors of a model may read one weight file.
 MAX_FILE_READS = 4
 
-_TYPES = {
-    getattr(TensorProto, name)
-    for name in ("FLOAT", "DOUBLE", "FLOAT16", "BOOL")
-    + tuple(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64))
-}
+_TYPE_NAMES = "FLOAT16 FLOAT DOUBLE BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64"
+_TYPES = {getattr(TensorProto, name) for name in _TYPE_NAMES.split()}
 
 
 def dtype_of(code: int) -> DType:

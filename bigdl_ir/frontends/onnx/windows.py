@@ -92,7 +92,7 @@ def _kernel(node: SourceNode) -> tuple[int, ...]:
 
 @ONNX.handler("MaxPool")
 def max_pool(b: Builder, node: SourceNode, x: Value) -> Value:
-    node.ignore("storage_order")  # it orders the indices, an output that is refused
+    node.ignore("storage_order")  # it orders the indices, an output that we do not give
     op = _placed(ops.MaxPool(_kernel(node)), node, x, _kernel(node))
     if extra := _overhang(node, x, op):
         ends = zip(op.window(op.kernel).pads, extra, strict=True)

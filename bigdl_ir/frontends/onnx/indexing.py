@@ -1,0 +1,86 @@
+"""Look-ups, scatters, and operators that go by an element's place."""
+
+from typing import Literal
+
+from bigdl_ir.frontends import compose, gathers
+from bigdl_ir.frontends.onnx.registry import ONNX, cast, like, scalar_of, sizes_of
+from bigdl_ir.frontends.onnx.tensors import dtype_of
+from bigdl_ir.frontends.registry import SourceNode
+from bigdl_ir.ir import Builder, Value, ops, shaping
+from bigdl_ir.ir.types import INT64
+
+_COMBINATIONS = {"none": "replace"} | {name: name for name in ("add", "mul", "max", "min")}
+
+
+@ONNX.handler("Gather")
+def gather(b: Builder, node: SourceNode, table: Value, indices: Value) -> Value:
+    return gathers.gather(b, table, indices, node.axis("axis", table.type.rank, 0))
+
+
+@ONNX.handler("GatherElements")
+def gather_elements(b: Builder, node: SourceNode, x: Value, indices: Value) -> Value:
+    return gathers.gather_elements(b, x, indices, node.axis("axis", x.type.rank, 0))
+
+
+@ONNX.handler("GatherND")
+def gather_nd(b: Builder, node: SourceNode, x: Value, indices: Value) -> Value:
+    return gathers.gather_nd(b, x, indices, int(node.get("batch_dims", 0)))
+
+
+@ONNX.handler("Scatter", "ScatterElements")
+def scatter_elements(b: Builder, node: SourceNode, x: Value, *operands: Value) -> Value:
+    combine = node.choice("reduction", _COMBINATIONS, "none")
+    return b.add(ops.ScatterElements(node.axis("axis", x.type.rank, 0), combine), x, *operands)
+
+
+@ONNX.handler("ScatterND")
+def scatter_nd(b: Builder, node: SourceNode, x: Value, indices: Value, updates: Value) -> Value:
+    return b.add(
+        ops.ScatterND(node.choice("reduction", _COMBINATIONS, "none")), x, indices, updates
+    )
+
+
+@ONNX.handler("TopK")
+def top_k(b: Builder, node: SourceNode, x: Value, k: Value | None = None) -> tuple[Value, ...]:
+    node.ignore("sorted")  # sorted is one of the orders that sorted=0 allows
+    [count] = [int(node.get("k"))] if k is None else sizes_of(b, k, "k")
+    axis = node.axis("axis", x.type.rank, -1)
+    return b.add_many(ops.TopK(axis, count, smallest=not node.get("largest", 1)), x)
+
+
+@ONNX.handler("CumSum", "CumProd")
+def cumulative(b: Builder, node: SourceNode, x: Value, axis: Value) -> Value:
+    how: Literal["sum", "prod"] = "sum" if node.operator == "CumSum" else "prod"
+    exclusive, reverse = bool(node.get("exclusive", 0)), bool(node.get("reverse", 0))
+    return compose.cumulative(b, x, how, scalar_of(b, axis, "axis"), exclusive, reverse)
+
+
+@ONNX.handler("OneHot")
+def one_hot(b: Builder, node: SourceNode, indices: Value, depth: Value, values: Value) -> Value:
+    [count], indices = sizes_of(b, depth, "depth"), cast(b, indices, INT64)
+    if node.version >= 11:
+        negative = b.add(ops.Less(), indices, like(b, indices, 0))
+        from_end = b.add(ops.Add(), indices, like(b, indices, count))
+        indices = b.add(ops.Where(), negative, from_end, indices)
+    off, on = shaping.split(b, values, 0, [1, 1])
+    return compose.one_hot(b, indices, count, node.get("axis", -1), on, off)
+
+
+def _diagonals(b: Builder, x: Value) -> Value:
+    """For each place in a matrix of x, how far it lies above the main diagonal."""
+    rows, columns = x.type.shape[-2:]
+    return b.add(ops.Sub(), compose.positions(b, columns), compose.positions(b, rows, 1))
+
+
+@ONNX.handler("Trilu")
+def triangle(b: Builder, node: SourceNode, x: Value, k: Value | None = None) -> Value:
+    keeps = ops.GreaterEqual() if node.get("upper", 1) else ops.LessEqual()
+    kept = b.add(keeps, _diagonals(b, x), k or b.constant(0, INT64))
+    return b.add(ops.Where(), kept, x, like(b, x, 0))
+
+
+@ONNX.handler("EyeLike")
+def eye_like(b: Builder, node: SourceNode, x: Value) -> Value:
+    ones = b.add(ops.Equal(), _diagonals(b, x), b.constant(node.get("k", 0), INT64))
+    code = node.get("dtype", None)
+    return cast(b, ones, x.type.dtype if code is None else dtype_of(code))

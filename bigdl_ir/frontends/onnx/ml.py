@@ -1,0 +1,129 @@
+"""The ai.onnx.ml domain: what scikit-learn's scalers and linear models export to."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from bigdl_ir.errors import ShapeError, UnsupportedError
+from bigdl_ir.frontends.gathers import gather
+from bigdl_ir.frontends.onnx.layers import divided_unless_zero
+from bigdl_ir.frontends.onnx.reductions import l1_norm, l2_norm
+from bigdl_ir.frontends.onnx.registry import ONNX, Unavailable, cast, like
+from bigdl_ir.frontends.registry import SourceNode
+from bigdl_ir.ir import Builder, Value, ops, shaping
+from bigdl_ir.ir.types import FLOAT, INT64
+
+handler = partial(ONNX.handler, domain="ai.onnx.ml")
+
+_TRANSFORMS = {"NONE": None, "LOGISTIC": ops.Sigmoid(), "SOFTMAX": ops.Softmax((1,))}
+
+
+def _matrix(b: Builder, x: Value) -> Value:
+    """x as float rows. A vector is one row."""
+    return cast(b, shaping.unsqueeze(b, x, [0]) if x.type.rank == 1 else x, FLOAT)
+
+
+@handler("Scaler")
+def scaler(b: Builder, node: SourceNode, x: Value) -> Value:
+    centred = b.add(ops.Sub(), cast(b, x, FLOAT), b.constant(node.get("offset", 0), FLOAT))
+    return b.add(ops.Mul(), centred, b.constant(node.get("scale", 1), FLOAT))
+
+
+def _largest(b: Builder, x: Value, axes: tuple[int, ...]) -> Value:
+    return b.add(ops.Reduce("max", axes, keepdims=True), x)
+
+
+@handler("Normalizer")
+def normalizer(b: Builder, node: SourceNode, x: Value) -> Value:
+    norm = node.choice("norm", {"MAX": _largest, "L1": l1_norm, "L2": l2_norm}, "MAX")
+    x = cast(b, x, FLOAT)
+    return divided_unless_zero(b, x, norm(b, x, (x.type.rank - 1,)))
+
+
+@handler("Imputer")
+def imputer(b: Builder, node: SourceNode, x: Value) -> Value:
+    node.ignore("replaced_value_float", "replaced_value_int64")  # x's type picks one of them
+    kind = "float" if x.type.dtype == FLOAT else "int64"
+    marker = node.get(f"replaced_value_{kind}", 0)
+    if math.isnan(marker):
+        missing = b.add(ops.IsNaN(), x)
+    else:
+        missing = b.add(ops.Equal(), x, like(b, x, marker))
+    return b.add(ops.Where(), missing, like(b, x, node.get(f"imputed_value_{kind}s")), x)
+
+
+@handler("Binarizer")
+def binarizer(b: Builder, node: SourceNode, x: Value) -> Value:
+    above = b.add(ops.Greater(), cast(b, x, FLOAT), b.constant(node.get("threshold", 0), FLOAT))
+    return cast(b, above, x.type.dtype)
+
+
+@handler("ArrayFeatureExtractor")
+def extract_features(b: Builder, node: SourceNode, x: Value, indices: Value) -> Value:
+    y = gather(b, x, shaping.reshape(b, indices, [-1]), x.type.rank - 1, from_end=False)
+    return shaping.unsqueeze(b, y, [0]) if x.type.rank == 1 else y
+
+
+@handler("FeatureVectorizer")
+def join_features(b: Builder, node: SourceNode, *parts: Value) -> Value:
+    matrices = [_matrix(b, part) for part in parts]
+    node.require("inputdimensions", tuple(x.type.shape[1] for x in matrices))
+    return b.add(ops.Concat(1), *matrices)
+
+
+@handler("OneHotEncoder")
+def encode_categories(b: Builder, node: SourceNode, x: Value) -> Value:
+    categories = b.constant(node.get("cats_int64s"), INT64)
+    hits = b.add(ops.Equal(), shaping.unsqueeze(b, cast(b, x, INT64), [-1]), categories)
+    if node.get("zeros", 1):
+        return cast(b, hits, FLOAT)
+    # An unknown category is an error: looking up 1 in a table of one row makes it one.
+    found = b.add(ops.Reduce("sum", (x.type.rank,), keepdims=True), cast(b, hits, INT64))
+    unknown = b.add(ops.Sub(), like(b, found, 1), found)
+    one = b.add(ops.Gather(), b.constant([1], FLOAT), unknown, name=f"{node.name}/unknown category")
+    return b.add(ops.Mul(), cast(b, hits, FLOAT), one)
+
+
+def _scores(b: Builder, node: SourceNode, x: Value) -> Value:
+    x = _matrix(b, x)
+    weight = np.array(node.get("coefficients"), FLOAT).reshape(-1, x.type.shape[1])
+    bias = np.array(node.get("intercepts", ()), FLOAT)
+    return b.add(ops.Linear(), x, weight=weight, bias=bias if bias.size else None)
+
+
+@handler("LinearRegressor")
+def linear_regressor(b: Builder, node: SourceNode, x: Value) -> Value:
+    node.require("post_transform", "NONE")
+    y = _scores(b, node, x)
+    if node.get("targets", 1) != y.type.shape[1]:
+        raise ShapeError(
+            f"its coefficients do not fit {node.get('targets', 1)} targets and {x.type}"
+        )
+    return y
+
+
+@handler("LinearClassifier")
+def linear_classifier(b: Builder, node: SourceNode, x: Value) -> list[Value | Unavailable]:
+    node.ignore("multi_class")  # it describes the training
+    scores = _scores(b, node, x)
+    texts = node.get("classlabels_strings", ())
+    labels = texts or node.get("classlabels_ints")
+    if scores.type.shape[1] != len(labels) or len(labels) < 2:
+        raise UnsupportedError("it needs two classes or more, and coefficients for each of them")
+    transform = node.choice("post_transform", _TRANSFORMS, "NONE")
+    result = b.add(transform, scores) if transform else scores
+    if texts:
+        reason = (
+            "its labels are strings, and outputs must be numbers; take only its scores with "
+            f"outputs=, and name the classes with postprocess=TopK(1, labels={list(texts)})"
+        )
+        return [Unavailable(reason), result]
+    return [b.add(ops.Gather(), b.constant(labels, INT64), b.add(ops.ArgMax(1), scores)), result]
+
+
+@handler("ZipMap")
+def zip_map(b: Builder, node: SourceNode, scores: Value) -> Value:
+    """The scores stay an array, in the order of the map's keys."""
+    node.ignore("classlabels_strings", "classlabels_int64s")
+    return scores
