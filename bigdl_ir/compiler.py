@@ -1,11 +1,12 @@
 """From a source model to a Model: load, attach the steps, optimize, quantize."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from bigdl_ir.columns import steps
 from bigdl_ir.errors import InputError, UnsupportedError
 from bigdl_ir.frontends import load
+from bigdl_ir.frontends.ranges import stored_ranges
 from bigdl_ir.model import Model
 from bigdl_ir.passes import optimize
 
@@ -22,17 +23,17 @@ def compile(
     labels: Any = None,
     metric: Callable[[Any, Any], float] | None = None,
     max_loss: float | None = 0.01,
-    ranges: Mapping[str, tuple[float, float]] | None = None,
     **load_options: Any,
 ) -> Model:
     """Compile a graph, or whatever `load` takes with `load`'s options. See docs/api.md."""
     if precision not in ("fp32", "int8"):
         raise InputError(f"precision must be 'fp32' or 'int8', got {precision!r}")
-    if precision == "fp32" and any(x is not None for x in (calibration, labels, metric, ranges)):
-        raise InputError("calibration, labels, metric and ranges are for precision='int8'")
+    if precision == "fp32" and any(x is not None for x in (calibration, labels, metric)):
+        raise InputError("calibration, labels and metric are for precision='int8'")
     steps.check_step("preprocess", preprocess)
     steps.check_step("postprocess", postprocess)
     graph = load(source, **load_options)
+    ranges = (stored_ranges(graph) or None) if calibration is None else None
     for step in (preprocess, postprocess):
         graph = graph if step is None else step.attach(graph)
     model = Model(optimize(graph), preprocess, postprocess, threads=threads)

@@ -70,12 +70,17 @@ class Model:
             columns = steps.listed_columns(self.preprocess, self._positional(inputs, named))
             faults: Faults = {}
             pieces = []
-            for piece in self.score(self._batches(columns, faults), faults):
+            for piece in self.score(self.preprocessed(columns, faults), faults):
                 _refuse(faults)
                 pieces.append(piece)
             _refuse(faults)
             outputs = stack(pieces, len(columns[0])) if pieces else self.no_rows()
         return tuple(outputs) if len(outputs) > 1 else outputs[0]
+
+    def preprocessed(self, columns: Sequence[Iterable[Any]], faults: Faults) -> Iterator[Batch]:
+        """The graph's inputs for the good images or texts. The bad ones are added to `faults`."""
+        assert self.preprocess is not None
+        return self.preprocess.batches(self.graph, columns, faults, self.engine.rows_per_pass)
 
     def score(self, batches: Iterable[Batch], faults: Faults) -> Iterator[Scores]:
         """The outputs of the good rows, without padding. The bad ones are added to `faults`."""
@@ -117,7 +122,7 @@ class Model:
             return self.engine.profile(match_inputs(self.inputs, inputs, named))
         faults: Faults = {}
         columns = steps.listed_columns(self.preprocess, self._positional(inputs, named))
-        batch = next(self._batches(columns, faults), None)
+        batch = next(self.preprocessed(columns, faults), None)
         _refuse(faults)
         if batch is None:
             raise InputError("profile needs at least one row")
@@ -171,10 +176,6 @@ class Model:
         if named and (inputs or list(named) != [self.inputs[0].name]):
             raise InputError(f"a model with {self.preprocess} takes its rows by position")
         return [*inputs, *named.values()]
-
-    def _batches(self, columns: Sequence[Sequence[Any]], faults: Faults) -> Iterator[Batch]:
-        assert self.preprocess is not None
-        return self.preprocess.batches(self.graph, columns, faults, self.engine.rows_per_pass)
 
     def _finish(self, outputs: list[Array], inputs: Sequence[Array]) -> list[Array]:
         if self.postprocess is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass
 from typing import Any, Self
 
@@ -115,7 +115,7 @@ class Image:
     def batches(
         self,
         graph: IRGraph,
-        columns: Sequence[Sequence[Any]],
+        columns: Sequence[Iterable[Any]],
         faults: Faults,
         rows_per_pass: RowsPerPass,
     ) -> Iterator[Batch]:

@@ -79,7 +79,7 @@ def _processor(config: Mapping[str, Any], path: Path) -> str:
         name = _PROCESSOR_OF_MODEL.get(named, "")
     else:
         raise ModelFileError(
-            f"it names no image_processor_type; put the model's config.json beside it, or {_WAY_OUT}"
+            f"it names no image_processor_type; put config.json beside it, or {_WAY_OUT}"
         )
     if name not in PROCESSORS:
         raise UnsupportedError(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -105,7 +105,7 @@ class Text:
     def batches(
         self,
         graph: IRGraph,
-        columns: Sequence[Sequence[Any]],
+        columns: Sequence[Iterable[Any]],
         faults: Faults,
         rows_per_pass: RowsPerPass,
     ) -> Iterator[Batch]:
@@ -128,7 +128,7 @@ class Text:
         return self.max_length or (size if isinstance(size, int) else DEFAULT_MAX_LENGTH)
 
     def _tokenized(
-        self, columns: Sequence[Sequence[Any]], limit: int, faults: Faults
+        self, columns: Sequence[Iterable[Any]], limit: int, faults: Faults
     ) -> Iterator[_Tokens]:
         room = limit - self._tokenizer.num_special_tokens_to_add(len(columns) == 2)
         for row, texts in enumerate(zip(*columns, strict=True)):

@@ -1,0 +1,88 @@
+"""Which columns feed which input, and whether their types can."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from bigdl_ir.columns.image import Image
+from bigdl_ir.columns.numbers import check_numbers, is_number, nesting
+from bigdl_ir.columns.steps import Preprocess
+from bigdl_ir.errors import InputError
+from bigdl_ir.ir import Port
+
+IMAGE_FIELDS = ("height", "width", "nChannels", "data")
+
+
+def column_groups(ports: Sequence[Port], step: Preprocess | None, given: Any) -> list[list[str]]:
+    """The columns of each input, from `inputCols`. A preprocess step counts as the one input."""
+    names = [port.name for port in ports[: 1 if step else None]]
+    if isinstance(given, Mapping):
+        if given.keys() != set(names):
+            raise InputError(f"inputCols must map the inputs {names} to columns, got {[*given]}")
+        entries = [given[name] for name in names]
+    else:
+        entries = _listed(given)
+        if len(names) == 1 and all(isinstance(entry, str) for entry in entries):
+            entries = [entries]
+        elif sorted(map(str, entries)) == sorted(names):
+            entries = names
+    groups = [_listed(entry) for entry in entries]
+    if len(groups) != len(names):
+        raise InputError(
+            f"the model has the inputs {names}, but inputCols is {given!r}; "
+            "give a column for each, or map each input's name to its columns"
+        )
+    if not all(group and all(isinstance(name, str) for name in group) for group in groups):
+        raise InputError(f"inputCols must hold column names, got {given!r}")
+    return groups
+
+
+def likely_columns(ports: Sequence[Port], step: Preprocess | None, schema: pa.Schema) -> list[str]:
+    """The input columns of a table, where only one choice makes sense."""
+    names = [port.name for port in ports]
+    if step is None and set(names) <= set(schema.names):
+        return names
+    if step is not None:
+        found = [
+            f.name for f in schema if (is_image if isinstance(step, Image) else is_text)(f.type)
+        ]
+    else:
+        found = [f.name for f in schema if nesting(f.type)] if len(ports) == 1 else []
+    if len(found) == 1:
+        return found
+    if step is None and len(ports) == 1 and all(map(is_number, schema.types)):
+        return list(schema.names)
+    raise InputError(f"say by inputCols which of the columns {schema.names} feed {names}")
+
+
+def check_columns(
+    ports: Sequence[Port], step: Preprocess | None, groups: Sequence[Sequence[pa.Field]]
+) -> None:
+    """Refuse columns of which no row could be scored."""
+    if step is None:
+        for port, fields in zip(ports, groups, strict=True):
+            check_numbers(port, fields)
+        return
+    [fields] = groups
+    if isinstance(step, Image):
+        most, suits, wanted = 1, is_image, "one column of bytes, or of Spark's image source"
+    else:
+        most, suits, wanted = 2, is_text, "one string column, or two for pairs"
+    if len(fields) > most or not all(suits(field.type) for field in fields):
+        found = ", ".join(f"{field.name!r} ({field.type})" for field in fields)
+        raise InputError(f"{type(step).__name__} needs {wanted}, got {found}")
+
+
+def is_image(type_: pa.DataType) -> bool:
+    if pa.types.is_struct(type_):
+        return {field.name for field in type_} >= set(IMAGE_FIELDS)
+    return type_ in (pa.binary(), pa.large_binary())
+
+
+def is_text(type_: pa.DataType) -> bool:
+    return type_ in (pa.string(), pa.large_string())
+
+
+def _listed(given: Any) -> list[Any]:
+    return [given] if isinstance(given, str) or not hasattr(given, "__len__") else list(given)

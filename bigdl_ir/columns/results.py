@@ -1,0 +1,56 @@
+"""A model's outputs and the reasons for its bad rows, as Arrow."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from bigdl_ir.columns.batches import Faults, Scores
+from bigdl_ir.ir import Array
+
+#: Spark has no unsigned integers.
+_SIGNED = {"uint8": np.int16, "uint16": np.int32, "uint32": np.int64, "uint64": np.int64}
+
+
+def value_array(names: Sequence[str], outputs: Sequence[Array]) -> pa.Array:
+    """One value for each row: the output, or a struct of several."""
+    arrays = [_nested(output) for output in outputs]
+    return arrays[0] if len(arrays) == 1 else pa.StructArray.from_arrays(arrays, names)
+
+
+def result_array(
+    names: Sequence[str], type_: pa.DataType, pieces: Sequence[Scores], faults: Faults, count: int
+) -> pa.StructArray:
+    """struct<value, error> for `count` rows. A row in no piece has a null value."""
+    parts = [value_array(names, piece.outputs) for piece in pieces]
+    rows = np.concatenate([np.empty(0, int), *(piece.rows for piece in pieces)])
+    values = parts[0] if len(parts) == 1 else pa.concat_arrays([pa.array([], type_), *parts])
+    errors = pa.array(faults.values(), pa.string())
+    placed = [_placed(values, rows, count), _placed(errors, np.array([*faults], int), count)]
+    return pa.StructArray.from_arrays(placed, ["value", "error"])
+
+
+def _placed(values: pa.Array, rows: Array, count: int) -> pa.Array:
+    if not len(rows):
+        return pa.nulls(count, values.type)
+    if np.array_equal(rows, np.arange(count)):
+        return values
+    sources = np.full(count, -1)
+    sources[rows] = np.arange(len(rows))
+    return values.take(pa.array(sources, mask=sources < 0))
+
+
+def _nested(output: Array) -> pa.Array:
+    array = _flat(output.reshape(-1))
+    for axis in range(output.ndim - 1, 0, -1):
+        offsets = np.arange(np.prod(output.shape[:axis]) + 1) * output.shape[axis]
+        array = pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), array)
+    return array
+
+
+def _flat(values: Array) -> pa.Array:
+    if fields := values.dtype.names:
+        return pa.StructArray.from_arrays([_flat(values[name]) for name in fields], fields)
+    if values.dtype == object:
+        return pa.array(values, pa.string())
+    return pa.array(values.astype(_SIGNED.get(values.dtype.name, values.dtype), copy=False))

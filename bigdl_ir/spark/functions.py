@@ -1,0 +1,188 @@
+"""A model as Spark expressions."""
+
+from __future__ import annotations
+
+import copy
+import logging
+from collections.abc import Sequence
+from typing import Any, Iterator, NamedTuple  # noqa: UP035  Spark 3.5 knows only this Iterator
+
+import pandas as pd
+import pyarrow as pa
+from pyspark.ml.functions import array_to_vector
+from pyspark.sql import Column, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_type
+from pyspark.sql.types import DataType
+
+from bigdl_ir.columns.binding import column_groups
+from bigdl_ir.errors import InputError, UnsupportedError
+from bigdl_ir.model import Model
+from bigdl_ir.spark.job import WAY_OUT, Job, groups_of
+from bigdl_ir.spark.shipping import ship
+from bigdl_ir.tables import TableScorer
+
+ENGINES = ("auto", "python", "jvm")
+OUTPUT_TYPES = ("auto", "scalar", "vector")
+#: Spark has Arrow UDFs from 4.1 on.
+_HAS_ARROW_UDF = hasattr(F, "arrow_udf")
+
+_PYTHON_NAME = "bigdl_ir_python"
+
+_log = logging.getLogger("bigdl_ir.spark")
+
+
+class EngineChoice(NamedTuple):
+    engine: str
+    reason: str
+
+
+def one_of(name: str, choices: Sequence[str], value: str) -> str:
+    if value not in choices:
+        raise InputError(f"{name} must be one of {list(choices)}, got {value!r}")
+    return value
+
+
+def scored(
+    session: SparkSession,
+    scorer: TableScorer,
+    columns: Sequence[Column],
+    types: list[DataType] | None,
+    engine: str,
+) -> tuple[Column, EngineChoice]:
+    """struct<value, error> for each row. `types` is None where the DataFrame is not known."""
+    name, choice = _choose_engine(session, scorer, types, engine)
+    _log.info("scoring with the %s engine: %s", *choice)
+    return _udf(session, scorer, None, name)(*_arguments(columns)), choice
+
+
+def shaped(value: Column, scorer: TableScorer, output_type: str) -> Column:
+    """The value as an ML vector or a scalar, if that was asked for."""
+    check_output_type(scorer, output_type)
+    if output_type == "auto":
+        return value
+    [output] = scorer.model.no_rows()
+    flat = value if output.ndim > 1 else F.array(value)
+    for _ in range(output.ndim - 2):
+        flat = F.flatten(flat)
+    if output_type == "scalar":
+        return flat[0]
+    return F.when(value.isNotNull(), array_to_vector(flat.cast("array<double>")))
+
+
+def check_output_type(scorer: TableScorer, output_type: str) -> None:
+    if one_of("outputType", OUTPUT_TYPES, output_type) == "auto":
+        return
+    first, *others = scorer.model.no_rows()
+    if output_type == "scalar":
+        suits, need = set(first.shape[1:]) <= {1}, "one value"
+    else:
+        suits, need = first.dtype.kind != "V", "numbers"
+    if others or not suits:
+        raise InputError(
+            f"outputType={output_type!r} needs one output with {need} for each row, "
+            f"but the model gives {from_arrow_type(scorer.value_type).simpleString()}"
+        )
+
+
+class ModelFunction:
+    """What `model.udf()` gives: call it on columns, or pass it to `spark.udf.register`."""
+
+    deterministic = True
+
+    def __init__(
+        self, model: Model, on_error: str, outputType: str = "auto", engine: str = "auto"
+    ) -> None:
+        self._scorer = TableScorer(model, ())
+        check_output_type(self._scorer, outputType)
+        self._on_error = one_of("on_error", ("raise", "null"), on_error)
+        self._output_type = outputType
+        self._engine = one_of("engine", ENGINES, engine)
+        #: Which engine the last call took, and why.
+        self.engine_choice: EngineChoice | None = None
+
+    def __call__(self, /, *columns: Column | str, **by_input: Any) -> Column:
+        """Columns by position, or for each input by its name: a column, or a list of them."""
+        model = self._scorer.model
+        if by_input:
+            if columns:
+                raise InputError("give the columns either by position or by input name")
+            lists = {k: v if isinstance(v, list | tuple) else [v] for k, v in by_input.items()}
+            names = column_groups(model.inputs, model.preprocess, {name: name for name in lists})
+            counts = tuple(len(lists[name]) for [name] in names)
+            columns = tuple(column for [name] in names for column in lists[name])
+        else:
+            counts = groups_of(model, len(columns))
+        arguments = [F.col(c) if isinstance(c, str) else c for c in columns]
+        scorer = TableScorer(model, counts)
+        session = SparkSession.active()
+        if not self.deterministic:  # then each mention of a UDF is another run
+            value = self._bare(scorer).asNondeterministic()(*_arguments(arguments))
+            return shaped(value, scorer, self._output_type)
+        result, self.engine_choice = scored(session, scorer, arguments, None, self._engine)
+        value = shaped(result["value"], scorer, self._output_type)
+        if self._on_error == "raise":
+            failure = F.raise_error(F.concat(result["error"], F.lit(WAY_OUT)))
+            value = F.when(result["error"].isNull(), value).otherwise(failure)
+        return value.alias("prediction")
+
+    def asNondeterministic(self) -> ModelFunction:
+        """A function that Spark runs once for each row, but moves no filter past."""
+        changed = copy.copy(self)
+        changed.deterministic = False
+        return changed
+
+    # `spark.udf.register` reads these three.
+
+    @property
+    def func(self) -> Any:
+        if self._output_type != "auto":
+            raise UnsupportedError("a SQL function takes no outputType; index its result instead")
+        return self._bare(self._scorer).func
+
+    @property
+    def returnType(self) -> DataType:
+        return from_arrow_type(self._scorer.value_type)
+
+    @property
+    def evalType(self) -> int:
+        return int(self._bare(self._scorer).evalType)
+
+    def _bare(self, scorer: TableScorer) -> Any:
+        """One UDF that gives the value itself."""
+        reason = "a registered or nondeterministic function runs in Python"
+        if self._engine == "jvm":
+            raise UnsupportedError(f"engine='jvm' cannot serve: {reason}")
+        self.engine_choice = EngineChoice("python", reason)
+        return _udf(SparkSession.active(), scorer, self._on_error, _PYTHON_NAME)
+
+
+def _choose_engine(
+    session: SparkSession, scorer: TableScorer, types: list[DataType] | None, engine: str
+) -> tuple[str, EngineChoice]:
+    """The UDF's name, by which the JVM engine knows its own, and the choice."""
+    return _PYTHON_NAME, EngineChoice("python", "engine='python' was asked for")
+
+
+def _udf(session: SparkSession, scorer: TableScorer, on_error: str | None, name: str) -> Any:
+    model = scorer.model
+    operators = {type(e.op) for e in model.graph.elements if e.op.kind().startswith("user.")}
+    own = tuple(sorted(operators, key=lambda kind: kind.__name__))
+    job = Job(ship(session, model), scorer.counts, own, model.threads, on_error)
+
+    def on_arrow(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
+        return job.on_arrow(batches)
+
+    def on_pandas(batches: Iterator[pd.Series]) -> Iterator[pd.Series]:
+        return job.on_pandas(batches)
+
+    on_arrow.__name__ = on_pandas.__name__ = name
+    type_ = from_arrow_type(scorer.value_type if on_error else scorer.result_type)
+    return F.arrow_udf(on_arrow, type_) if _HAS_ARROW_UDF else F.pandas_udf(on_pandas, type_)
+
+
+def _arguments(columns: Sequence[Column]) -> Sequence[Column]:
+    """pandas holds a null as NaN, so a pandas UDF gets a last column that tells them apart."""
+    if _HAS_ARROW_UDF:
+        return columns
+    return [*columns, F.array_contains(F.array(*map(F.isnull, columns)), True)]

@@ -1,0 +1,89 @@
+"""What runs in Spark's Python workers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from pyspark import SparkFiles, TaskContext
+
+from bigdl_ir.errors import InputError
+from bigdl_ir.ir.operator import OPERATORS, IROperator
+from bigdl_ir.model import Model
+from bigdl_ir.tables import TableScorer
+
+WAY_OUT = " (Predictor, or on_error='null', gives null for a bad row)"
+_MODELS_KEPT = 4
+
+
+@dataclass(frozen=True)
+class Job:
+    """The closure of a scoring UDF. The model itself travels as a file."""
+
+    file: str
+    #: How many of the UDF's arguments feed each input. Empty in SQL, where each call may differ.
+    groups: tuple[int, ...]
+    #: The user's operators in the model. A file never imports code, so they come along here.
+    operators: tuple[type[IROperator], ...]
+    threads: int | None
+    #: None gives struct<value, error>; "raise" and "null" give the bare value.
+    on_error: str | None = None
+
+    def on_arrow(self, batches: Iterator[Any]) -> Iterator[pa.Array]:
+        for batch in batches:
+            yield from self._score(batch if isinstance(batch, tuple) else [batch])
+
+    def on_pandas(self, batches: Iterator[Any]) -> Iterator[Any]:
+        """For Spark before 4.1, which has no Arrow UDFs."""
+        for batch in batches:
+            columns = list(batch) if isinstance(batch, tuple) else [batch]
+            nulls = columns.pop().to_numpy() if self.groups else None
+            for result in self._score([_from_pandas(column, nulls) for column in columns]):
+                yield _to_pandas(result)
+
+    def _score(self, columns: Sequence[pa.Array]) -> Iterator[pa.Array]:
+        context = TaskContext.get()
+        model = _model(self.file, self.threads or (context and context.cpus()), self.operators)
+        groups = self.groups or groups_of(model, len(columns))
+        for result in _scorer(model, groups).score(columns):
+            values, errors = result.flatten()
+            if self.on_error == "raise" and errors.null_count < len(errors):
+                raise InputError(errors.drop_null()[0].as_py() + WAY_OUT)
+            yield values if self.on_error else result
+
+
+def groups_of(model: Model, arguments: int) -> tuple[int, ...]:
+    """Positional columns: all feed a single input, or one feeds each of several."""
+    if arguments and (model.preprocess or len(model.inputs) == 1):
+        return (arguments,)
+    if arguments != len(model.inputs):
+        raise InputError(f"the model has the inputs {list(model.inputs)}, got {arguments} columns")
+    return (1,) * arguments
+
+
+@functools.lru_cache(maxsize=_MODELS_KEPT)
+def _model(file: str, threads: int | None, operators: tuple[type[IROperator], ...]) -> Model:
+    OPERATORS.update({operator.kind(): operator for operator in operators})
+    return Model.load(SparkFiles.get(file), threads)
+
+
+_scorer = functools.lru_cache(maxsize=_MODELS_KEPT)(TableScorer)
+
+
+def _from_pandas(column: Any, nulls: Any) -> pa.Array:
+    if column.ndim == 2:
+        fields = [pa.array(column[name], from_pandas=True) for name in column]
+        absent = column.isna().all(axis=1).to_numpy() if nulls is None else nulls
+        return pa.StructArray.from_arrays(fields, list(column), mask=pa.array(absent))
+    absent = column.isna().to_numpy() if nulls is None else nulls
+    return pa.array(column.to_numpy(), mask=absent, from_pandas=False)
+
+
+def _to_pandas(result: pa.Array) -> Any:
+    if pa.types.is_struct(result.type):
+        table = pa.Table.from_arrays(result.flatten(), [field.name for field in result.type])
+        return table.to_pandas(integer_object_nulls=True)
+    return result.to_pandas(integer_object_nulls=True)

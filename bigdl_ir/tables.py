@@ -1,0 +1,101 @@
+"""Scores Arrow columns. Spark's Python workers and the command line both come here."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from bigdl_ir.columns.batches import Batch, Faults, Scores
+from bigdl_ir.columns.binding import IMAGE_FIELDS, check_columns
+from bigdl_ir.columns.numbers import number_batches
+from bigdl_ir.columns.results import result_array, value_array
+from bigdl_ir.errors import UnsupportedError
+from bigdl_ir.ir import Array, Dim
+from bigdl_ir.model import Model
+
+Item = TypeVar("Item")
+
+#: Rows are scored in slices whose tensors take about this much memory.
+_SLICE_BYTES = 2**26
+#: What a dynamic size is taken to be in that estimate.
+_LIKELY_SIZE = 256
+
+
+def grouped(items: Iterable[Item], counts: Sequence[int]) -> list[list[Item]]:
+    rest = iter(items)
+    return [list(islice(rest, count)) for count in counts]
+
+
+class TableScorer:
+    """`counts` says how many columns feed each input, or the model's preprocess step."""
+
+    def __init__(self, model: Model, counts: Sequence[int]) -> None:
+        if model.engine.obstacle:
+            raise UnsupportedError(
+                f"the model cannot score a table, whose rows come in batches of any size: "
+                f"{model.engine.obstacle}"
+            )
+        self.model = model
+        self.counts = tuple(counts)
+        self._names = [port.name for port in model.outputs]
+        self.value_type = value_array(self._names, model.no_rows()).type
+        self.result_type = pa.struct({"value": self.value_type, "error": pa.string()})
+        ports = model.outputs if model.preprocess else (*model.inputs, *model.outputs)
+        row_bytes = sum(
+            math.prod(_LIKELY_SIZE if isinstance(n, Dim) else n for n in port.shape[1:])
+            * port.dtype.itemsize
+            for port in ports
+        )
+        pooled = model.preprocess and model.postprocess  # then no whole output is kept
+        self.slice_rows = 2**14 if pooled else max(1, _SLICE_BYTES // max(1, row_bytes))
+
+    def check(self, fields: Iterable[pa.Field]) -> None:
+        """Refuse columns of a type that the model cannot take."""
+        check_columns(self.model.inputs, self.model.preprocess, grouped(fields, self.counts))
+
+    def score(self, columns: Sequence[pa.Array]) -> Iterator[pa.StructArray]:
+        """struct<value, error> for every row, in order, a slice at a time."""
+        for start in range(0, len(columns[0]), self.slice_rows):
+            part = [column.slice(start, self.slice_rows) for column in columns]
+            faults: Faults = {}
+            pieces: list[Scores] = list(self.model.score(self.batches(part, faults), faults))
+            yield result_array(self._names, self.value_type, pieces, faults, len(part[0]))
+
+    def batches(self, columns: Sequence[pa.Array], faults: Faults) -> Iterator[Batch]:
+        """The model's inputs for the rows that are neither null nor bad."""
+        columns = [_plain(column) for column in columns]
+        present = np.ones(len(columns[0]), bool)
+        for column in columns:
+            if column.null_count:
+                present &= column.is_valid().to_numpy(zero_copy_only=False)
+        rows: Array = np.flatnonzero(present)
+        if not len(rows):
+            return
+        self.check(pa.field(f"#{n}", column.type) for n, column in enumerate(columns, 1))
+        if not present.all():
+            columns = [column.filter(present) for column in columns]
+        found: Faults = {}
+        for batch in self._batches(columns, found):
+            yield Batch(rows[batch.rows], batch.inputs, batch.lengths)
+        faults.update({int(rows[row]): reason for row, reason in found.items()})
+
+    def _batches(self, columns: Sequence[pa.Array], faults: Faults) -> Iterator[Batch]:
+        if self.model.preprocess is None:
+            return number_batches(self.model.inputs, grouped(columns, self.counts), faults)
+        return self.model.preprocessed([_objects(column) for column in columns], faults)
+
+
+def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+
+
+def _objects(column: pa.Array) -> Iterator[Any]:
+    """One row at a time. Strings come as bytes, since Spark lets invalid UTF-8 into them."""
+    if pa.types.is_struct(column.type):
+        return ({name: row[name].as_py() for name in IMAGE_FIELDS} for row in column)
+    large = pa.types.is_large_string(column.type) or pa.types.is_large_binary(column.type)
+    return (row.as_py() for row in column.view(pa.large_binary() if large else pa.binary()))
