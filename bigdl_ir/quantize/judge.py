@@ -91,7 +91,7 @@ class Judge:
         if not self._metric:
             worst = max(verdicts, key=lambda verdict: verdict.bound)
             return Verdict(worst.measure, worst.loss, worst.bound, tuple(notes))
-        score = float(self._metric(self._truth, self._predict(outputs)))
+        score = self._score(self._metric, outputs)
         loss = (self._baseline - score) * self._direction / (abs(self._baseline) or 1)
         loss = float(np.nan_to_num(loss, nan=np.inf))
         subject = self._name.removesuffix(" lost")
@@ -104,16 +104,23 @@ class Judge:
         return Verdict(f"share of fp32's {self._name}", loss, bound, tuple(notes))
 
     def _take_baseline(self, metric: Metric) -> None:
-        predicted = self._predict(self.fp32)
-        self._truth = predicted if self._labels is None else self._labels
-        self._baseline = float(metric(self._truth, predicted))
+        self._truth = self._predict(self.fp32) if self._labels is None else self._labels
+        self._baseline = self._score(metric, self.fp32)
         if not np.isfinite(self._baseline):
             raise InputError(f"the metric gives {self._baseline} for the fp32 model")
         # Predictions for the wrong rows are worse, which tells a score from an error.
         rng = np.random.default_rng(0)
         shuffled = [[_shuffled(y, rng) for y in batch] for batch in self.fp32]
-        is_error = float(metric(self._truth, self._predict(shuffled))) > self._baseline
+        is_error = self._score(metric, shuffled) > self._baseline
         self._direction = -1 if is_error else 1
+
+    def _score(self, metric: Metric, outputs: Outputs) -> float:
+        score = np.asarray(metric(self._truth, self._predict(outputs)))
+        if score.size != 1 or score.dtype.kind not in "fiub":
+            raise InputError(
+                f"the metric must give one number, got {score.dtype}{list(score.shape)}"
+            )
+        return float(score.item())
 
     def _measured(self, outputs: Outputs) -> Outputs:
         """Batches of outputs, turned into each output's batches."""

@@ -59,7 +59,7 @@ class Report:
         return "\n".join([*self._summary(), "", self._table("simple")])
 
     def _repr_html_(self) -> str:
-        summary = "<br>".join(map(escape, self._summary()))
+        summary = "<br/>".join(map(escape, self._summary()))
         return f"<div><p>{summary}</p>{self._chart()}{self._table('html')}</div>"
 
     def _summary(self) -> list[str]:
