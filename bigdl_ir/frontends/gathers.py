@@ -59,7 +59,44 @@ def gather_nd(b: Builder, x: Value, indices: Value, batch_axes: int = 0) -> Valu
         ramps = [ramp for column in columns if (ramp := _Ramps(b).of(column))]
         if len(ramps) == len(columns) and (view := _view(b, x, 0, ramps, columns[0].type.shape)):
             return view
+        places, grid = b.array(indices), x.type.shape[: len(columns)]
+        sizes = np.array([size if isinstance(size, int) else 0 for size in grid])
+        if places is not None and ((-sizes <= places) & (places < sizes)).all():
+            flat = np.ravel_multi_index(tuple(np.moveaxis(places % sizes, -1, 0)), sizes)
+            rows = shaping.reshape(b, x, (product(grid), *x.type.shape[len(grid) :]))
+            return gather(b, rows, b.constant(flat), 0)
     return b.add(op, x, indices)
+
+
+def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value) -> Value:
+    """x with the updates written to it. `x[2:5] = updates` is a concatenation."""
+    op = ops.ScatterND()
+    op.infer(x.type, indices.type, updates.type)
+    ramp = _Ramps(b).of(indices) if indices.type.shape[1:] == (1,) else None
+    if ramp and at_most(0, ramp.start):
+        count, size = indices.type.shape[0], x.type.shape[0]
+        if (count == 1 or ramp.steps[0] == 1) and at_most(ramp.start + count, size):
+            return _spliced(b, x, 0, ramp.start, updates)
+    return b.add(op, x, indices, updates)
+
+
+def _spliced(b: Builder, x: Value, axis: int, start: Size, part: Value) -> Value:
+    count = part.type.shape[axis]
+    before, _, after = shaping.split(b, x, axis, [start, count, x.type.shape[axis] - start - count])
+    parts = [piece for piece in (before, part, after) if piece.type.shape[axis] != 0]
+    return b.add(ops.Concat(axis), *parts) if len(parts) > 1 else part
+
+
+def scatter_elements(b: Builder, x: Value, indices: Value, updates: Value, axis: int) -> Value:
+    """x with the updates written to it. `x[:, 0] = updates` is a concatenation."""
+    op = ops.ScatterElements(axis)
+    op.infer(x.type, indices.type, updates.type)
+    ramp, shape = _Ramps(b).of(indices), x.type.shape
+    if ramp and ramp.is_flat and updates.type.shape == (*shape[:axis], 1, *shape[axis + 1 :]):
+        start = ramp.start + shape[axis] if at_most(ramp.start, -1) else ramp.start
+        if at_most(0, start) and at_most(start + 1, shape[axis]):
+            return _spliced(b, x, axis, start, updates)
+    return b.add(op, x, indices, updates)
 
 
 def gather_elements(b: Builder, x: Value, indices: Value, axis: int) -> Value:

@@ -9,7 +9,9 @@ from bigdl_ir.frontends.registry import SourceNode
 from bigdl_ir.ir import Builder, Value, ops, shaping
 from bigdl_ir.ir.types import INT64
 
-_COMBINATIONS = {"none": "replace"} | {name: name for name in ("add", "mul", "max", "min")}
+_COMBINE: dict[str, str | None] = {"none": None} | {
+    name: name for name in ("add", "mul", "max", "min")
+}
 
 
 @ONNX.handler("Gather")
@@ -28,16 +30,20 @@ def gather_nd(b: Builder, node: SourceNode, x: Value, indices: Value) -> Value:
 
 
 @ONNX.handler("Scatter", "ScatterElements")
-def scatter_elements(b: Builder, node: SourceNode, x: Value, *operands: Value) -> Value:
-    combine = node.choice("reduction", _COMBINATIONS, "none")
-    return b.add(ops.ScatterElements(node.axis("axis", x.type.rank, 0), combine), x, *operands)
+def scatter_elements(
+    b: Builder, node: SourceNode, x: Value, indices: Value, updates: Value
+) -> Value:
+    axis, combine = node.axis("axis", x.type.rank, 0), node.choice("reduction", _COMBINE, "none")
+    if combine is None:
+        return gathers.scatter_elements(b, x, indices, updates, axis)
+    return b.add(ops.ScatterElements(axis, combine), x, indices, updates)
 
 
 @ONNX.handler("ScatterND")
 def scatter_nd(b: Builder, node: SourceNode, x: Value, indices: Value, updates: Value) -> Value:
-    return b.add(
-        ops.ScatterND(node.choice("reduction", _COMBINATIONS, "none")), x, indices, updates
-    )
+    if combine := node.choice("reduction", _COMBINE, "none"):
+        return b.add(ops.ScatterND(combine), x, indices, updates)
+    return gathers.scatter_nd(b, x, indices, updates)
 
 
 @ONNX.handler("TopK")

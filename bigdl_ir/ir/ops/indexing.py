@@ -81,7 +81,11 @@ class GatherND(IROperator):
     def axis_through(
         self, operand: int, axis: int, inputs: Sequence[TensorType], output: int
     ) -> int | None:
-        return axis if axis < (inputs[1].rank - 1 if operand else self.batch_axes) else None
+        if axis < (inputs[1].rank - 1 if operand else self.batch_axes):
+            return axis
+        [depth] = static(inputs[1].shape[-1:])
+        past = axis - self.batch_axes - depth
+        return inputs[1].rank - 1 + past if operand == 0 and past >= 0 else None
 
 
 class Scatter(IROperator):

@@ -1,0 +1,66 @@
+"""Live PyTorch modules, through PyTorch's ONNX exporter."""
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from typing import Any
+
+import torch
+
+from bigdl_ir.errors import InputError, ShapeError, UnsupportedError
+from bigdl_ir.frontends.options import LoadOptions
+from bigdl_ir.frontends.torch.call import FlatCall, for_inference
+from bigdl_ir.frontends.torch.capture import capture
+from bigdl_ir.frontends.torch.sizes import Plan, SizeDependenceError, check_other_sizes, plans
+from bigdl_ir.ir import IRGraph
+from bigdl_ir.ir.graph import used_inputs
+from bigdl_ir.ir.ports import bind_sizes
+from bigdl_ir.ir.rows import free_batch
+
+
+def read(source: Any, options: LoadOptions) -> IRGraph:
+    if not isinstance(source, torch.nn.Module):
+        raise InputError("expected a torch.nn.Module")
+    if options.example is None:
+        raise InputError("a PyTorch module needs example=, an input that it can be called with")
+    with _quiet(), torch.no_grad(), for_inference(source) as module:
+        call = FlatCall(module, options.example, options.outputs)
+        graph = _most_dynamic(call, options)
+    return IRGraph(used_inputs(graph), graph.elements, graph.results) if options.outputs else graph
+
+
+def _most_dynamic(call: FlatCall, options: LoadOptions) -> IRGraph:
+    def attempt(plan: Plan) -> IRGraph:
+        graph, conditions = capture(call, plan, options.operators)
+        graph = free_batch(graph)
+        check_other_sizes(call, plan, graph, conditions)
+        return graph
+
+    *ambitious, modest = plans(call, options)
+    for plan in ambitious:
+        try:
+            graph = attempt(plan)
+            # An example of one row is exported with two, and a size may have stayed at that.
+            bind_sizes(graph.inputs, [tuple(x.shape) for x in call.example.values()])
+            return graph
+        except SizeDependenceError:
+            if plan.sizes.keys() == {"batch"}:
+                raise  # fixing the batch is no way out: a graph that keeps rows apart is freed
+        except (UnsupportedError, ShapeError, InputError):
+            continue
+    return attempt(modest)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter warns, logs and prints about things that our user cannot act on."""
+    disabled, sink = logging.root.manager.disable, io.StringIO()
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(), redirect_stdout(sink), redirect_stderr(sink):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(disabled)

@@ -1,0 +1,152 @@
+"""A module and its example as a function from named tensors to named tensors."""
+
+import copy
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import fields, is_dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_flatten_with_path, tree_unflatten
+
+from bigdl_ir.errors import GraphError, InputError
+
+
+@contextmanager
+def for_inference(module: nn.Module) -> Iterator[nn.Module]:
+    """The module in eval mode, in float32 and on the CPU. The caller's is left as it was."""
+    module = getattr(module, "_orig_mod", module)  # from torch.compile
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        module = module.module
+    tensors = [*module.parameters(), *module.buffers()]
+    if any(not t.is_cpu or (t.is_floating_point() and t.dtype != torch.float32) for t in tensors):
+        module = copy.deepcopy(module).cpu().float()
+    modes = [(part, part.training) for part in module.modules()]
+    try:
+        yield module.eval()
+    finally:
+        for part, training in modes:
+            part.training = training
+
+
+class FlatCall(nn.Module):
+    """Calls the module as the example does, with other tensors in the place of the example's."""
+
+    def __init__(self, module: nn.Module, example: Any, outputs: Sequence[str] | None) -> None:
+        super().__init__()
+        self.module, self.training = module, False
+        self._wanted = outputs
+        self._positional, arguments = _arguments(module, example)
+        leaves, self._structure = tree_flatten_with_path(arguments)
+        self._leaves = [_as_tensor(leaf) for _, leaf in leaves]
+        #: The example's tensors, by the names of forward's arguments.
+        self.example = {
+            "_".join(str(key).strip("[].'") for key in path): leaf
+            for (path, _), leaf in zip(leaves, self._leaves, strict=True)
+            if isinstance(leaf, Tensor)
+        }
+        if not self.example:
+            raise InputError("example= needs a tensor, or a tuple or dict of tensors")
+        try:
+            self.output_names = list(self.run(list(self.example.values())))
+        except GraphError:
+            raise
+        except Exception as error:
+            raise InputError(f"it fails on the example: {type(error).__name__}: {error}") from error
+        if not self.output_names:
+            raise InputError("it returns no tensor")
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self._results(tensors).values())
+
+    def run(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        """Call the module itself, undoing what it writes to its inputs and buffers."""
+        saved = [
+            (part, name, buffer, buffer.clone())
+            for part in self.module.modules()
+            for name, buffer in part.named_buffers(recurse=False)
+        ]
+        try:
+            results = self._results([tensor.clone() for tensor in tensors])
+            return {name: tensor.clone() for name, tensor in results.items()}
+        finally:
+            for part, name, buffer, before in saved:
+                setattr(part, name, buffer)
+                if not torch.equal(buffer, before):
+                    buffer.copy_(before)
+
+    def positional(self, tensors: Sequence[Tensor]) -> tuple[Any, ...]:
+        return tuple(self._arguments_with(tensors).values())
+
+    def _arguments_with(self, tensors: Sequence[Tensor]) -> dict[str, Any]:
+        given = iter(tensors)
+        leaves = [next(given) if isinstance(leaf, Tensor) else leaf for leaf in self._leaves]
+        return dict(tree_unflatten(leaves, self._structure))
+
+    def _results(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        named = self._arguments_with(tensors)
+        positional = [named.pop(name) for name in list(named)[: self._positional]]
+        inner: dict[str, Tensor] = {}
+        with ExitStack() as hooks:
+            for name, part in self.module.named_modules():
+                if name in (self._wanted or ()):
+                    hooks.enter_context(part.register_forward_hook(partial(_keep, inner, name)))
+            results = dict(_named_tensors(self.module(*positional, **named)))
+        if not self._wanted:
+            return results
+        if unknown := [name for name in self._wanted if name not in inner | results]:
+            raise GraphError(
+                f"outputs= takes the outputs {list(results)} or the names of submodules that run, "
+                f"as named_modules() gives them; got {unknown}"
+            )
+        return {name: (inner | results)[name] for name in self._wanted}
+
+
+def _keep(found: dict[str, Tensor], name: str, part: nn.Module, inputs: Any, output: Any) -> None:
+    for _, tensor in _named_tensors(output):
+        found[name] = tensor.clone()  # a later in-place activation must not change it
+        return
+
+
+def _arguments(module: nn.Module, example: Any) -> tuple[int, dict[str, Any]]:
+    """How many arguments go by position, and all of them by name in forward's order."""
+    if isinstance(module, torch.jit.ScriptModule):
+        names = [argument.name for argument in module.forward.schema.arguments[1:]]
+    else:
+        parameters = inspect.signature(module.forward).parameters.values()
+        names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    if isinstance(example, Mapping):
+        return 0, {name: example[name] for name in (*names, *example) if name in example}
+    values = example if isinstance(example, tuple | list) else (example,)
+    names += [f"input_{index}" for index in range(len(names), len(values))]
+    return len(values), dict(zip(names, values, strict=False))
+
+
+def _as_tensor(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
+        value = torch.from_numpy(value.copy())
+    if not isinstance(value, Tensor):
+        return value
+    dtype = torch.float32 if value.is_floating_point() else value.dtype
+    return value.detach().to("cpu", dtype, copy=True, memory_format=torch.contiguous_format)
+
+
+def _named_tensors(value: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
+    """The tensors in a result. Anything else, such as None or a cache, is left out."""
+    if isinstance(value, Tensor):
+        yield name or "output", value
+        return
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        value = value._asdict()
+    elif is_dataclass(value) and not isinstance(value, Mapping):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _named_tensors(item, f"{name}_{key}" if name else str(key))
+    elif isinstance(value, tuple | list):
+        for index, item in enumerate(value):
+            yield from _named_tensors(item, f"{name or 'output'}_{index}")

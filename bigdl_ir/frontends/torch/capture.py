@@ -1,0 +1,139 @@
+"""Runs PyTorch's exporter on a module, and reads what it wrote."""
+
+import inspect
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import sympy
+import torch
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from bigdl_ir.errors import UnsupportedError
+from bigdl_ir.frontends import onnx
+from bigdl_ir.frontends.options import LoadOptions
+from bigdl_ir.frontends.torch.call import FlatCall
+from bigdl_ir.frontends.torch.sizes import Plan
+from bigdl_ir.ir import IRElement, IRGraph, ops
+
+
+def capture(
+    call: FlatCall, plan: Plan, operators: Mapping[str, Any] | None
+) -> tuple[IRGraph, list[Any]]:
+    """The graph, and what the exporter assumed of the plan's sizes, as SymPy conditions."""
+    export = _export_script if isinstance(call.module, torch.jit.ScriptModule) else _export
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.onnx")
+        try:
+            fixed, conditions = export(call, plan, path)
+        except Exception as error:
+            cause = error.__cause__ or error
+            reason = str(cause).strip().partition("\n")[0]
+            raise UnsupportedError(
+                f"PyTorch cannot export it ({type(cause).__name__}: {reason}); "
+                "torch.onnx.export(module, example) shows where"
+            ) from error
+        graph = onnx.read(path, LoadOptions(shapes=plan.fixing(fixed), operators=operators))
+    results = dict(zip(call.output_names, graph.results.values(), strict=True))
+    return IRGraph(graph.inputs, _with_strict_embeddings(call, graph), results), conditions
+
+
+def _export(call: FlatCall, plan: Plan, path: Path) -> tuple[set[str], list[Any]]:
+    """Write the file, and give the sizes that had to be fixed and the conditions on the rest."""
+    dynamic = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in plan.axes.values())
+    with _PlainBags():
+        program: Any = torch.onnx.export(
+            call,
+            tuple(plan.example(call)),
+            dynamo=True,
+            dynamic_shapes=(dynamic,),
+            input_names=list(call.example),
+            optimize=False,
+            verbose=False,
+        )
+    program.save(path, external_data=True)  # a single file cannot pass 2 GB
+    placeholders = program.exported_program.graph.find_nodes(op="placeholder")
+    return _assumptions([node.meta["val"] for node in placeholders[-len(dynamic) :]], plan)
+
+
+def _export_script(call: FlatCall, plan: Plan, path: Path) -> tuple[set[str], list[Any]]:
+    """TorchScript holds its own branches, so nothing is assumed."""
+    torch.onnx.export(
+        call.module,
+        call.positional(plan.example(call)),
+        path,
+        dynamo=False,
+        input_names=list(call.example),
+        dynamic_axes=plan.axes,
+    )
+    return set(), []
+
+
+def _assumptions(inputs: Sequence[Any], plan: Plan) -> tuple[set[str], list[Any]]:
+    if not plan.sizes:
+        return set(), []
+    environment = inputs[0].fake_mode.shape_env
+    fixed, symbols = set(), {}
+    for tensor, axes in zip(inputs, plan.axes.values(), strict=True):
+        for axis, name in axes.items():
+            size = tensor.shape[axis]
+            formula = sympy.Integer(size) if isinstance(size, int) else size.node.expr
+            if formula.is_Symbol and not environment.var_to_range[formula].is_singleton():
+                symbols[formula] = sympy.Symbol(name)
+            else:
+                fixed.add(name)
+    assumed = [guard.expr for guard in environment.guards]
+    assumed += [c.expr for checks in environment.deferred_runtime_asserts.values() for c in checks]
+    conditions = [condition.xreplace(symbols) for condition in assumed]
+    for formula, symbol in symbols.items():
+        bounds = environment.var_to_range[formula]
+        conditions.append(symbol >= bounds.lower)
+        if bounds.upper.is_Integer:
+            conditions.append(symbol <= bounds.upper)
+    fixed |= {
+        c.lhs.name
+        for c in conditions
+        if isinstance(c, sympy.Eq) and c.lhs.is_Symbol and c.rhs.is_Integer
+    }
+    return fixed, [c for c in conditions if not fixed & {s.name for s in c.free_symbols}]
+
+
+class _PlainBags(TorchFunctionMode):
+    """The exporter writes an EmbeddingBag as a loop over rows. Bags of one length need none."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if function is functional.embedding_bag:
+            bound = inspect.signature(function).bind(*args, **kwargs)
+            bound.apply_defaults()
+            given = bound.arguments
+            unusual = ("max_norm", "per_sample_weights", "padding_idx")
+            if given["input"].ndim == 2 and all(given[name] is None for name in unusual):
+                combine = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax}[given["mode"]]
+                return combine(functional.embedding(given["input"], given["weight"]), 1)
+        return function(*args, **kwargs)
+
+
+def _with_strict_embeddings(call: FlatCall, graph: IRGraph) -> list[IRElement]:
+    """ONNX reads id -1 as the last row of a table; to nn.Embedding it is an error."""
+    layers = ("Embedding", "EmbeddingBag")
+    tables = {
+        id(part.weight)
+        for part in call.modules()
+        if isinstance(part, torch.nn.Embedding | torch.nn.EmbeddingBag)
+        or getattr(part, "original_name", "") in layers  # in TorchScript
+    }
+    owner = call.module if isinstance(call.module, torch.jit.ScriptModule) else call
+    weights = owner.named_parameters(remove_duplicate=False)
+    names = {name for name, weight in weights if id(weight) in tables}
+    return [
+        replace(element, op=ops.Gather(0))
+        if element.op == ops.Gather(0, from_end=True) and element.inputs[0] in names
+        else element
+        for element in graph.elements
+    ]

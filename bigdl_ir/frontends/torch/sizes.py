@@ -1,0 +1,182 @@
+"""Which sizes of a module's inputs are dynamic, and the check that they really may be."""
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy
+import torch
+from torch import Tensor
+
+from bigdl_ir.errors import BigDLError, InputError, UnsupportedError
+from bigdl_ir.frontends.options import GivenShape, LoadOptions
+from bigdl_ir.frontends.torch.call import FlatCall
+from bigdl_ir.ir import Array, Dim, IRGraph
+from bigdl_ir.ir.shaping import UNBOUNDED
+from bigdl_ir.ir.types import static
+
+#: The most input elements that the module is tried on.
+MAX_TRIAL_ELEMENTS = 2**23
+TOLERANCE = 2e-3
+
+
+class SizeDependenceError(UnsupportedError):
+    """The module's Python code does different things at different sizes."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One way to export: each input's shape, with a name for each dynamic size."""
+
+    shapes: Mapping[str, tuple[int | str, ...]]
+    #: The value of each name while the module is exported.
+    sizes: Mapping[str, int]
+
+    @property
+    def axes(self) -> dict[str, dict[int, str]]:
+        """Each input's dynamic axes."""
+        return {
+            name: {axis: size for axis, size in enumerate(shape) if isinstance(size, str)}
+            for name, shape in self.shapes.items()
+        }
+
+    def fixing(self, names: Container[str]) -> list[list[int | str]]:
+        """The shapes, with these sizes fixed."""
+        return [
+            [self.sizes[n] if isinstance(n, str) and n in names else n for n in shape]
+            for shape in self.shapes.values()
+        ]
+
+    def example(self, call: FlatCall) -> list[Tensor]:
+        return list(map(_resized, call.example.values(), self.fixing(self.sizes)))
+
+
+def plans(call: FlatCall, options: LoadOptions) -> list[Plan]:
+    """The plans to try, the most dynamic first."""
+    fixed = {name: tuple(tensor.shape) for name, tensor in call.example.items()}
+    rows = next((shape[:1] for shape in fixed.values() if shape), None)
+    batched: dict[str, GivenShape] = {
+        name: ("batch", *shape[1:]) if shape[:1] == rows else shape for name, shape in fixed.items()
+    }
+    if given := options.shapes_for(list(fixed)):
+        return [_plan(fixed, batched | given)]
+    # Token ids are integers with a second axis. Their masks have a second axis just as long.
+    lengths = [
+        tensor.shape[1]
+        for tensor in call.example.values()
+        if tensor.ndim == 2 and tensor.shape[1] > 1 and tensor.dtype in (torch.int32, torch.int64)
+    ]
+    names = {n: f"sequence_{i}" if i else "sequence" for i, n in enumerate(dict.fromkeys(lengths))}
+    sequences: dict[str, GivenShape] = {
+        name: (shape[0], names.get(shape[1], shape[1])) if len(shape) == 2 else shape
+        for name, shape in batched.items()
+    }
+    candidates = [sequences] * bool(names) + [batched, dict(fixed)]
+    return [_plan(fixed, shapes) for shapes in candidates]
+
+
+def _plan(fixed: Mapping[str, tuple[int, ...]], wanted: Mapping[str, GivenShape]) -> Plan:
+    shapes, sizes = {}, dict[str, int]()
+    for name, example in fixed.items():
+        if len(wanted[name]) != len(example):
+            raise InputError(f"shapes= gives {wanted[name]} for {name!r}, an example of {example}")
+        shapes[name] = tuple(
+            (f"{name}_{axis}" if axis else "batch") if size is None else size
+            for axis, size in enumerate(wanted[name])
+        )
+        for size, shown in zip(shapes[name], example, strict=True):
+            if isinstance(size, str):
+                sizes.setdefault(size, max(shown, 2))  # the exporter would fix a size of 1
+    return Plan(shapes, sizes)
+
+
+def check_other_sizes(
+    call: FlatCall, plan: Plan, graph: IRGraph, conditions: Sequence[Any]
+) -> None:
+    """Compare the graph with the module wherever what the exporter assumed stops being true.
+
+    Most `conditions` come from PyTorch's own choice of kernels and strides, and do no harm. Some
+    come from an `if` in the module, of which the graph holds only one branch.
+    """
+    sizes = {
+        size.name: shown
+        for port, tensor in zip(graph.inputs, plan.example(call), strict=True)
+        for size, shown in zip(port.shape, tensor.shape, strict=True)
+        if isinstance(size, Dim) and size.name
+    }
+    few_rows = sizes | ({"batch": 1} if "batch" in sizes else {})
+    trials = [few_rows, *(few_rows | {name: 1} for name in sizes)]
+    if "batch" in sizes and not any(sympy.Symbol("batch") in c.free_symbols for c in conditions):
+        trials.append(sizes | {"batch": sizes["batch"] + 1})  # the batch was fixed, and is freed
+    trials += [trial for condition in conditions for trial in _violations(condition, sizes)]
+    for trial in {tuple(trial.items()): trial for trial in trials}.values():
+        _compare(call, graph, trial)
+
+
+def _violations(condition: Any, sizes: dict[str, int]) -> Iterator[dict[str, int]]:
+    """For each size, the nearest values below and above its own that make the condition false."""
+    for symbol in condition.free_symbols:
+        if symbol.name not in sizes:
+            continue
+        alone = condition.subs({sympy.Symbol(n): v for n, v in sizes.items() if n != symbol.name})
+        own, numbers = sizes[symbol.name], [abs(int(n)) for n in alone.atoms(sympy.Integer)]
+        near = {n + step for n in (own, *numbers) for step in range(-2, 3)}
+        near |= {2**power for power in range(13)}
+        for side in (
+            sorted(n for n in near if 0 < n < own)[::-1],
+            sorted(n for n in near if n > own),
+        ):
+            found = next((n for n in side if alone.subs(symbol, n) == sympy.false), UNBOUNDED)
+            if found < UNBOUNDED // 2:
+                yield sizes | {symbol.name: found}
+
+
+def _compare(call: FlatCall, graph: IRGraph, sizes: dict[str, int]) -> None:
+    types = [port.type.specialized(sizes) for port in graph.inputs]
+    problem = f"its Python code does something else at {sizes} than on the example"
+    if sizes and sum(static(t.size for t in types)) > MAX_TRIAL_ELEMENTS:
+        problem = f"its Python code may do something else at {sizes} than on the example"
+    else:
+        tensors = [_resized(x, t.shape) for x, t in zip(call.example.values(), types, strict=True)]
+        tensors = [_varied(tensor) for tensor in tensors]
+        try:
+            expected = call.run(tensors)
+        except Exception:
+            return  # the module has no answer to differ from
+        try:
+            actual = graph.run(*(tensor.numpy() for tensor in tensors))
+        except BigDLError:
+            return
+        arrays = actual if isinstance(actual, tuple) else (actual,)
+        if len(arrays) == len(expected) and all(map(_close, arrays, expected.values())):
+            return
+    raise SizeDependenceError(
+        f"{problem}, and a graph can hold only one of the two; "
+        "take the branch or the number that depends on a size out of forward"
+    )
+
+
+def _close(actual: Array, expected: Tensor) -> bool:
+    """Shapes may differ: `squeeze()` drops a batch of one row."""
+    wanted = expected.double().numpy().ravel()
+    scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1e-3)
+    return actual.size == wanted.size and np.allclose(
+        actual.ravel(), wanted, rtol=0, atol=TOLERANCE * scale, equal_nan=True
+    )
+
+
+def _resized(tensor: Tensor, shape: Sequence[Any]) -> Tensor:
+    """The tensor cut, or repeated, to this shape."""
+    if 0 in tensor.shape:
+        raise InputError("example= holds an empty tensor")
+    for axis, size in enumerate(shape):
+        tensor = tensor.index_select(axis, torch.arange(size) % tensor.shape[axis])
+    return tensor
+
+
+def _varied(tensor: Tensor) -> Tensor:
+    """On an example of zeros, different functions would agree."""
+    if not tensor.is_floating_point() or tensor.any():
+        return tensor
+    return torch.rand(tensor.shape, generator=torch.Generator().manual_seed(0))
