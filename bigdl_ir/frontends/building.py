@@ -1,0 +1,73 @@
+"""The builder of the readers that we wrote ourselves."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from bigdl_ir.errors import ModelFileError, UnsupportedError
+from bigdl_ir.ir import Builder, IRGraph, IROperator, Value
+from bigdl_ir.ir.ops.windows import Sliding
+
+#: Splits, loops and nested tables let a small file describe a huge graph. This bounds the work.
+SPARE_STEPS = 50_000
+STEPS_PER_NODE = 32
+
+
+class FileBuilder(Builder):
+    """Does work in proportion to the file, and names each layer's result after the layer."""
+
+    def __init__(self, nodes: int) -> None:
+        super().__init__()
+        self._limit = SPARE_STEPS + STEPS_PER_NODE * nodes
+        self._spent = 0
+        self._labels: dict[str, str] = {}
+
+    def spend(self, steps: int) -> None:
+        self._spent += max(steps, 0)
+        if self._spent > self._limit:
+            raise ModelFileError(
+                f"it unfolds into more than {self._limit} steps, the limit for a file of its size"
+            )
+
+    def constant(self, values: Any, dtype: DTypeLike | None = None, name: str = "") -> Value:
+        return super().constant(values, dtype, name or f"{self.scope}/Constant")
+
+    def add_many(
+        self, op: IROperator, /, *inputs: Value, name: str = "", **weights: Any
+    ) -> tuple[Value, ...]:
+        self.spend(1 + len(inputs) // 16)
+        if isinstance(op, Sliding) and self.array(inputs[0]) is not None:
+            # Folding it would take time and memory by its window, which costs the file nothing.
+            raise UnsupportedError("a convolution or pooling of a constant is not supported")
+        name = name or f"{self.scope}/{type(op).__name__}"
+        return super().add_many(op, *inputs, name=name, **weights)
+
+    def label(self, name: str, value: Value) -> None:
+        """Ask that `value` be called `name`, so that the graph can be cut there."""
+        self._labels[name] = value.name
+
+    def finish(self, outputs: Mapping[str, Value]) -> tuple[IRGraph, Mapping[str, str]]:
+        """The graph, and the new name of each value that took a label."""
+        graph = self.build(outputs)
+        names: dict[str, str] = {}
+        for label, value in self._labels.items():
+            element = graph.producers.get(value)
+            free = label and label not in graph.types and "#" not in label
+            if free and element and len(graph.outputs_of(element)) == 1:
+                names.setdefault(value, label)
+        elements = [
+            replace(
+                e, name=names.get(e.name, e.name), inputs=tuple(names.get(x, x) for x in e.inputs)
+            )
+            for e in graph.elements
+        ]
+        results = {port: names.get(value, value) for port, value in graph.results.items()}
+        return IRGraph(graph.inputs, elements, results), names
+
+
+def calc(b: Builder, op: IROperator, *operands: Any) -> Value:
+    """Apply `op`. Numbers and arrays become constants of the last Value's element type."""
+    dtype = [x for x in operands if isinstance(x, Value)][-1].type.dtype
+    return b.add(op, *(x if isinstance(x, Value) else b.constant(x, dtype) for x in operands))

@@ -1,0 +1,176 @@
+"""Convolution, pooling and resampling."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial, reduce
+from math import prod
+
+import numpy as np
+
+from bigdl_ir.errors import ShapeError, UnsupportedError
+from bigdl_ir.frontends.building import calc
+from bigdl_ir.frontends.mxnet.layers import stated_bias
+from bigdl_ir.frontends.mxnet.registry import MXNET, Symbol
+from bigdl_ir.ir import Builder, Shape, Size, Value, ops, shaping
+from bigdl_ir.ir.dims import at_most, ceil_divide
+from bigdl_ir.ir.ops.windows import Window
+from bigdl_ir.ir.types import static
+
+_CHANNELS_LAST = {
+    **dict.fromkeys(("NCW", "NCHW", "NCDHW"), False),
+    **dict.fromkeys(("NWC", "NHWC", "NDHWC"), True),
+}
+
+
+def _in_layout(b: Builder, node: Symbol, function: Callable[..., Value], *tensors: Value) -> Value:
+    """A layout orders the axes of the weight as well as those of the data."""
+    if not node.choice("layout", _CHANNELS_LAST, "NCHW"):
+        return function(*tensors)
+    return shaping.channels_last(b, function(*(shaping.channels_first(b, x) for x in tensors)))
+
+
+def _window(node: Symbol) -> Window:
+    kernel = node.ints("kernel")
+    pads = tuple((p, p) for p in node.ints("pad"))
+    given = ops.Conv(strides=node.ints("stride"), pads=pads, dilations=node.ints("dilate"))
+    return given.window(kernel)
+
+
+@MXNET.handler("Convolution", "Convolution_v1")
+def convolution(b: Builder, node: Symbol, x: Value, weight: Value, *bias: Value) -> Value:
+    def convolve(x: Value, weight: Value) -> Value:
+        node.agree("kernel", weight.type.shape[2:])
+        node.agree("num_filter", weight.type.shape[0])
+        w, groups = _window(node), node.integer("num_group", 1)
+        op = ops.Conv(strides=w.strides, pads=w.pads, dilations=w.dilations, groups=groups)
+        return b.add(op, x, weight, *stated_bias(b, node, bias, absent=False))
+
+    return _in_layout(b, node, convolve, x, weight)
+
+
+@MXNET.handler("Deconvolution")
+def deconvolution(b: Builder, node: Symbol, x: Value, weight: Value, *bias: Value) -> Value:
+    def convolve(x: Value, weight: Value) -> Value:
+        w, groups, extra = _window(node), node.integer("num_group", 1), node.ints("adj")
+        node.agree("kernel", weight.type.shape[2:])
+        node.agree("num_filter", weight.type.shape[1] * groups)
+        if any(target := node.ints("target_shape")):
+            axes = zip(static(x.type.shape[2:]), w.strides, w.spans, target, strict=True)
+            excess = [stride * (n - 1) + span - wanted for n, stride, span, wanted in axes]
+            w = replace(w, pads=tuple(((n + 1) // 2, (n + 1) // 2) for n in excess))
+            extra = tuple(n % 2 for n in excess)
+        op = ops.ConvTranspose(
+            strides=w.strides, pads=w.pads, dilations=w.dilations, groups=groups, output_pads=extra
+        )
+        return b.add(op, x, weight, *stated_bias(b, node, bias, absent=True))
+
+    return _in_layout(b, node, convolve, x, weight)
+
+
+@MXNET.handler("Pooling", "Pooling_v1")
+def pooling(b: Builder, node: Symbol, x: Value) -> Value:
+    def pool(x: Value) -> Value:
+        how = node.choice(
+            "pool_type", {"max": "max", "avg": "mean", "sum": "sum", "lp": "lp"}, "max"
+        )
+        count_pads, order = node.flag("count_include_pad", True), node.integer("p_value", 1)
+        if how != "lp":
+            return _pool(b, node, x, how, count_pads)
+        node.choice("p_value", {1: 1, 2: 2})
+        if order == 1:
+            return _pool(b, node, b.add(ops.Abs(), x), "sum", count_pads)
+        return b.add(ops.Sqrt(), _pool(b, node, b.add(ops.Mul(), x, x), "sum", count_pads))
+
+    return _in_layout(b, node, pool, x)
+
+
+def _pool(b: Builder, node: Symbol, x: Value, how: str, count_pads: bool) -> Value:
+    if node.flag("global_pool"):
+        node.ignore("kernel", "stride", "pad", "pooling_convention")
+        return b.add(ops.Reduce(how, tuple(range(2, x.type.rank)), keepdims=True), x)  # type: ignore[arg-type]
+    w = _window(node)
+    overhang = _overhang(node, x.type.shape[2:], w)
+    pads = tuple((p, q + more) for (p, q), more in zip(w.pads, overhang, strict=True))
+    if how == "sum":
+        mean = b.add(ops.AvgPool(w.kernel, True, strides=w.strides, pads=pads), x)
+        return calc(b, ops.Mul(), mean, prod(w.kernel))
+    space, counts = x.type.shape[2:], replace(w, pads=pads).positions(x.type.shape[2:])
+    for n, count, k, stride, (p, _) in zip(space, counts, w.kernel, w.strides, pads, strict=True):
+        outside = at_most(k, p) or at_most(n + p, (count - 1) * stride)
+        counted = how == "mean" and count_pads and not at_most(n + 2 * p, (count - 1) * stride)
+        if outside and not counted:
+            raise UnsupportedError("one of its windows lies wholly outside the input")
+    if how == "max":
+        return b.add(ops.MaxPool(w.kernel, strides=w.strides, pads=pads), x)
+    overhang = overhang if pads != w.pads else ()
+    return b.add(ops.AvgPool(w.kernel, count_pads, overhang, strides=w.strides, pads=w.pads), x)
+
+
+def _overhang(node: Symbol, space: Shape, window: Window) -> Shape:
+    """The further padding at the end of each axis."""
+    conventions = {name: name for name in ("valid", "full", "same")[: 3 if len(space) == 1 else 2]}
+    convention = node.choice("pooling_convention", conventions, "valid")
+    if convention == "same":  # MXNet puts all of this padding at the end
+        return tuple(p + q for p, q in shaping.same_pads(space, window))
+    if convention == "full":
+        return shaping.ceil_overhang(space, window, start_inside=False)
+    return (0,) * len(space)
+
+
+@MXNET.handler("_contrib_AdaptiveAvgPooling2D")
+def adaptive_average_pooling(b: Builder, node: Symbol, x: Value) -> Value:
+    sizes = ((node.ints("output_size") or (1,)) * 2)[:2]
+    if sizes == (1, 1):
+        return b.add(ops.Reduce("mean", (2, 3), keepdims=True), x)
+    for axis, (n, size) in enumerate(zip(static(x.type.shape[2:]), sizes, strict=True), 2):
+        bounds = ((i * n // size, ceil_divide((i + 1) * n, size)) for i in range(size))
+        parts = (b.add(ops.Slice(axis, start, stop - start), x) for start, stop in bounds)
+        x = b.add(ops.Concat(axis), *(b.add(ops.Reduce("mean", (axis,), True), p) for p in parts))
+    return x
+
+
+@MXNET.handler("UpSampling")
+def upsampling(b: Builder, node: Symbol, *inputs: Value) -> Value:
+    node.ignore("num_args", "num_filter")
+    scale = node.integer("scale")
+    summed = node.choice("multi_input_mode", {"concat": False, "sum": True}, "concat")
+    if node.choice("sample_type", {"nearest": False, "bilinear": True}):
+        x, weight = inputs
+        pads, [groups] = ((scale // 2, scale // 2),) * 2, static(weight.type.shape[:1])
+        return b.add(ops.ConvTranspose(strides=(scale, scale), pads=pads, groups=groups), x, weight)
+    sizes = [size * scale for size in inputs[0].type.shape[2:]]
+    parts = [_resized(b, x, sizes, "nearest", "asymmetric", "floor") for x in inputs]
+    if summed or len(parts) == 1:
+        return reduce(partial(b.add, ops.Add()), parts)
+    return b.add(ops.Concat(1), *parts)
+
+
+def _resized(b: Builder, x: Value, sizes: list[Size], *options: str) -> Value:
+    if x.type.rank != 4:
+        raise ShapeError(f"needs [batch, channels, height, width], got {x.type}")
+    for axis, size in enumerate(sizes, 2):
+        x = b.add(ops.Resize(axis, size, *options), x)  # type: ignore[arg-type]
+    return x
+
+
+@MXNET.handler("_contrib_BilinearResize2D")
+def bilinear_resize(b: Builder, node: Symbol, x: Value, *like: Value) -> Value:
+    sizes: list[Size] = [node.integer("height", 1), node.integer("width", 1)]
+    node.ignore("scale_height", "scale_width")
+    if node.choice("mode", {"size": False, "like": True}, "size"):
+        sizes = list(like[0].type.shape[2:])
+    elif "scale_height" in node.attributes:
+        scales = np.array([node.number("scale_height"), node.number("scale_width")], np.float32)
+        sizes = [int(n) for n in scales * np.array(static(x.type.shape[2:]), np.float32)]
+    corners = node.flag("align_corners", True)
+    return _resized(b, x, sizes, "linear", "align_corners" if corners else "pytorch_half_pixel")
+
+
+@MXNET.handler("Crop")
+def crop(b: Builder, node: Symbol, x: Value, *like: Value) -> Value:
+    node.ignore("num_args", "h_w")
+    sizes = like[0].type.shape[2:] if like else node.ints("h_w")
+    centred, offsets = node.flag("center_crop"), node.ints("offset") or (0, 0)
+    for axis, size, offset in zip((2, 3), sizes, offsets, strict=True):
+        x = b.add(ops.Slice(axis, (x.type.shape[axis] - size) // 2 if centred else offset, size), x)
+    return x
