@@ -1,0 +1,5 @@
+import sys
+
+from bigdl_ir.cli import main
+
+sys.exit(main())

@@ -1,0 +1,90 @@
+"""The arguments that several commands share: a model to read, and a file to write."""
+
+import argparse
+import os
+from pathlib import Path
+
+import bigdl_ir as bi
+from bigdl_ir.errors import InputError
+
+SOURCE_MODELS = ".onnx, .pb, .keras, .h5, .xml, .bigdl, -symbol.json or a SavedModel folder"
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"needs a whole number above 0, got {text!r}")
+    return int(text)
+
+
+def assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"needs NAME=VALUE, got {text!r}")
+    return name, value
+
+
+def shape(text: str) -> list[int | str | None]:
+    sizes = [size.strip() for size in text.strip("[]()").split(",")]
+    if not all(size.isdecimal() or size.isidentifier() or size == "?" for size in sizes):
+        raise argparse.ArgumentTypeError(f"needs sizes such as batch,3,224,224, got {text!r}")
+    return [int(s) if s.isdecimal() else None if s in ("?", "None") else s for s in sizes]
+
+
+def add_model(parser: argparse.ArgumentParser, kinds: str = f".bir, {SOURCE_MODELS}") -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help=kinds)
+    group = parser.add_argument_group("reading a source model")
+    group.add_argument(
+        "--shape",
+        type=shape,
+        action="append",
+        help="an input's shape, such as batch,3,224,224; once for each input, in order",
+    )
+    group.add_argument(
+        "--cut",
+        action="append",
+        metavar="VALUE",
+        help="an output or inner value to compute; repeats",
+    )
+    group.add_argument("--weights", type=Path, metavar="FILE", help="a separate weight file")
+
+
+def add_threads(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--threads", type=positive, metavar="N", help="default: the process's or the task's CPUs"
+    )
+
+
+def add_overwrite(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--overwrite", action="store_true", help="replace an existing output")
+
+
+def is_compiled(args: argparse.Namespace) -> bool:
+    compiled: bool = args.model.suffix.lower() == ".bir"
+    if compiled and (args.shape or args.cut or args.weights):
+        raise InputError(f"{args.model} is compiled; --shape, --cut and --weights are for sources")
+    return compiled
+
+
+def open_source(args: argparse.Namespace) -> bi.IRGraph:
+    return bi.load(args.model, shapes=args.shape, outputs=args.cut, weights=args.weights)
+
+
+def open_model(args: argparse.Namespace, threads: int | None = None) -> bi.Model:
+    """A .bir as it is, or a source model compiled in fp32."""
+    if is_compiled(args):
+        return bi.Model.load(args.model, threads)
+    return bi.compile(open_source(args), threads=threads)
+
+
+def check_output(path: Path, overwrite: bool, *inputs: Path) -> None:
+    """Refuse, before any long work, what could not or should not be written."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a file to write")
+    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+        raise InputError(f"{path} is also an input; name another file to write")
+    if os.path.lexists(path) and not overwrite:
+        raise InputError(f"{path} exists; give --overwrite to replace it")
+    if not path.parent.is_dir():
+        raise InputError(f"the folder {path.parent} does not exist")
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"the folder {path.parent} is not writable")

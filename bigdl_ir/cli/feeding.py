@@ -1,0 +1,157 @@
+"""The user's rows: which reader opens them, and which columns feed which input."""
+
+import argparse
+import codecs
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import pyarrow as pa
+
+from bigdl_ir.cli import arguments, sources
+from bigdl_ir.cli.console import note
+from bigdl_ir.cli.spreadsheets import Csv
+from bigdl_ir.columns import Image
+from bigdl_ir.columns.batches import Faults
+from bigdl_ir.columns.binding import column_groups, likely_columns
+from bigdl_ir.columns.steps import Preprocess
+from bigdl_ir.errors import InputError
+from bigdl_ir.ir import Port
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading rows").add_argument
+    add(
+        "--columns",
+        nargs="+",
+        action="extend",
+        metavar="COLUMN",
+        help="the model's input, in order: names, a,b,c, patterns such as 'f*', or INPUT=a,b for "
+        "each of several inputs (default: those named as the inputs, or the only ones that fit)",
+    )
+    add("--encoding", type=_encoding, default="utf-8", help="of a text file (default: %(default)s)")
+    add("--delimiter", type=_character, help="of a CSV (default: , ; tab or |, as its header has)")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="a CSV's decimal mark: . or ,")
+    add(
+        "--skip-lines",
+        type=arguments.positive,
+        default=0,
+        metavar="N",
+        help="how many lines stand above a CSV's header",
+    )
+
+
+def open_source(path: Path, args: argparse.Namespace) -> sources.Source:
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        files = sources.files_under(path)
+        if not files:
+            raise InputError(f"the folder {path} has no files")
+        if any(file.suffix.lower() == ".parquet" for file in files):
+            return sources.Parquet(path)
+        return sources.Images(path, files)
+    if not path.is_file():
+        raise InputError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
+    if suffix in (".parquet", ".pq"):
+        return sources.Parquet(path)
+    if suffix in (".csv", ".tsv"):
+        delimiter = args.delimiter or ("\t" if suffix == ".tsv" else None)
+        return Csv(path, args.encoding, delimiter, args.decimal, args.skip_lines)
+    if suffix in (".jsonl", ".ndjson", ".json"):
+        return sources.JsonLines(path, args.encoding)
+    raise InputError(f"{path} is not a kind of file that we read: {sources.KINDS}")
+
+
+class Feed:
+    """Takes a model's input columns from a source's batches."""
+
+    def __init__(
+        self,
+        source: sources.Source,
+        ports: Sequence[Port],
+        step: Preprocess | None,
+        given: Sequence[str] | None,
+        label: str | None = None,
+    ) -> None:
+        if isinstance(source, sources.Images) and not isinstance(step, Image):
+            raise InputError(
+                f"{source.path} is a folder without Parquet files, and the model takes no images; "
+                "for images, compile it with --image, or --resize, --crop, --mean and --std"
+            )
+        self._source = source
+        fields = source.input_fields(numbers=step is None)
+        if label:
+            _matching(label, source.schema.names)
+        #: The columns of each input, by its name.
+        self.mapping = choose(ports, step, given, pa.schema(f for f in fields if f.name != label))
+        self.names = [name for group in self.mapping.values() for name in group]
+        self._dtypes = [
+            None if step else port.dtype
+            for port, group in zip(ports, self.mapping.values(), strict=False)
+            for _ in group
+        ]
+        self.fields = [field for name in self.names for field in fields if field.name == name]
+
+    def arrays(self, batch: pa.RecordBatch, faults: Faults) -> list[pa.Array]:
+        """A cell that cannot be read is null, with its reason in `faults`."""
+        return [
+            self._source.values(batch[name], name, dtype, faults)
+            for name, dtype in zip(self.names, self._dtypes, strict=True)
+        ]
+
+
+def choose(
+    ports: Sequence[Port], step: Preprocess | None, given: Sequence[str] | None, schema: pa.Schema
+) -> dict[str, list[str]]:
+    """The columns of each input, from --columns or else from the schema."""
+    inputs = [port.name for port in ports[: 1 if step else None]]
+    chosen: list[str] | dict[str, list[str]]
+    if not given:
+        try:
+            chosen = likely_columns(ports, step, schema)
+        except InputError as error:
+            raise InputError(
+                f"say by --columns which of {_brief(schema.names)} feed the inputs {inputs}"
+            ) from error
+    elif all(item.partition("=")[0] in inputs and "=" in item for item in given):
+        chosen = {}
+        for name, columns in map(arguments.assignment, given):
+            chosen.setdefault(name, []).extend(_matching(columns, schema.names))
+    else:
+        chosen = [name for item in given for name in _matching(item, schema.names)]
+    mapping = dict(zip(inputs, column_groups(ports, step, chosen), strict=True))
+    for name, group in mapping.items():
+        note(f"Input {name!r} is read from {_brief(group)}")
+    return mapping
+
+
+def _matching(item: str, names: Sequence[str]) -> list[str]:
+    """A column's exact name wins over a list or a pattern."""
+    found = []
+    for pattern in [item] if item in names else item.split(","):
+        matches = [pattern] if pattern in names else [n for n in names if fnmatchcase(n, pattern)]
+        if not matches:
+            raise InputError(f"no column is named {pattern!r}; there are {_brief(names)}")
+        found += matches
+    return found
+
+
+def _brief(names: Sequence[str]) -> str:
+    if len(names) <= 12:
+        return str(list(names))
+    return f"[{', '.join(map(repr, names[:8]))}, ..., {names[-1]!r}] ({len(names)} columns)"
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+        return codecs.lookup(name).name
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name!r} is not a text encoding") from None
+
+
+def _character(text: str) -> str:
+    character = "\t" if text in ("\\t", "tab") else text
+    if len(character) != 1 or character in '"\r\n':
+        raise argparse.ArgumentTypeError(f"needs one character, or tab, got {text!r}")
+    return character

@@ -1,0 +1,175 @@
+"""Tables and folders of images, read a batch at a time."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+from bigdl_ir.columns.batches import Faults
+from bigdl_ir.errors import InputError
+from bigdl_ir.ir.types import DType
+
+Item = TypeVar("Item")
+
+KINDS = ".parquet (a file or a folder), .csv, .tsv, .jsonl, or a folder of images"
+BATCH_ROWS = 2048
+BATCH_BYTES = 2**23
+BATCH_IMAGES = 32
+MAX_IMAGE_BYTES = 2**28
+
+
+def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    rest = iter(items)
+    while chunk := list(islice(rest, size)):
+        yield chunk
+
+
+class Source:
+    """Rows that are passed on as they are, and from which the model's inputs are taken."""
+
+    path: Path
+    schema: pa.Schema
+    #: The number of rows, if it is known beforehand.
+    count: int | None = None
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        raise NotImplementedError
+
+    def input_fields(self, numbers: bool) -> list[pa.Field]:
+        """The columns, in the kind of type that `values` gives."""
+        return list(self.schema)
+
+    def values(self, column: pa.Array, name: str, dtype: DType | None, faults: Faults) -> pa.Array:
+        """A column as the model takes it. `dtype` is None where it takes images or text."""
+        return column
+
+    def labels(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+        return batch[name]
+
+
+class Parquet(Source):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            found = ds.dataset(path, format="parquet", partitioning="hive")
+            # Left to itself, Arrow drops the columns that the first file lacks.
+            schemas = [found.schema, *(part.physical_schema for part in found.get_fragments())]
+            self.schema = pa.unify_schemas(schemas, promote_options="permissive").remove_metadata()
+        except pa.ArrowException as error:
+            raise InputError(f"{path} cannot be read as Parquet: {error}") from error
+        self._dataset = found.replace_schema(self.schema)
+        self.count = self._dataset.count_rows()
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        for part in self._dataset.get_fragments():
+            stored = sum(group.total_byte_size for group in part.row_groups)
+            size = min(BATCH_ROWS, 1 + BATCH_BYTES * part.metadata.num_rows // (stored + 1))
+            yield from part.to_batches(self.schema, batch_size=size, use_threads=False)
+
+
+class JsonLines(Source):
+    """Read twice, since a later line may add a column or widen a type."""
+
+    def __init__(self, path: Path, encoding: str) -> None:
+        self.path, self._encoding = path, encoding
+        self.schema, self.count = pa.schema([]), 0
+        for rows in chunks(self._rows(), BATCH_ROWS):
+            for name in dict.fromkeys(name for row in rows for name in row):
+                self._widen(name, [row.get(name) for row in rows])
+            self.count += len(rows)
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        for rows in chunks(self._rows(), BATCH_ROWS):
+            yield pa.RecordBatch.from_pylist(rows, self.schema)
+
+    def _widen(self, name: str, values: list[Any]) -> None:
+        try:
+            column = pa.schema({name: pa.array(values).type})
+            self.schema = pa.unify_schemas([self.schema, column], promote_options="permissive")
+        except (pa.ArrowException, OverflowError, UnicodeError) as error:
+            raise InputError(
+                f"{self.path}: the values of {name!r} do not have one type: {error}"
+            ) from error
+
+    def _rows(self) -> Iterator[dict[str, Any]]:
+        for number, line in enumerate(lines(self.path, self._encoding), 1):
+            if not line.strip():
+                continue
+            try:
+                row = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                reason = getattr(error, "msg", error)
+                raise InputError(
+                    f"{self.path}, line {number}: needs one JSON object a line: {reason}"
+                ) from error
+            if not isinstance(row, dict):
+                raise InputError(f"{self.path}, line {number}: needs one JSON object a line")
+            yield row
+
+
+class Images(Source):
+    """Every file that is not hidden is a row, so one that is no image shows, with the reason."""
+
+    schema = pa.schema({"path": pa.string()})
+
+    def __init__(self, folder: Path, files: Iterable[Path]) -> None:
+        self.path = folder
+        self._files = {_as_text(file.relative_to(folder)): file for file in files}
+        self.count = len(self._files)
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        for names in chunks(self._files, BATCH_IMAGES):
+            yield pa.record_batch([names], self.schema)
+
+    def input_fields(self, numbers: bool) -> list[pa.Field]:
+        return [pa.field("path", pa.large_binary())]
+
+    def values(self, column: pa.Array, name: str, dtype: DType | None, faults: Faults) -> pa.Array:
+        contents: list[bytes | None] = [None] * len(column)
+        for row, file in enumerate(self._files[path] for path in column.to_pylist()):
+            try:
+                if file.is_file() and file.stat().st_size <= MAX_IMAGE_BYTES:
+                    contents[row] = file.read_bytes()
+                else:
+                    faults[row] = f"not a regular file of at most {MAX_IMAGE_BYTES >> 20} MiB"
+            except OSError as error:
+                faults[row] = f"the file cannot be read: {error.strerror}"
+        return pa.array(contents, pa.large_binary())
+
+
+def files_under(folder: Path) -> list[Path]:
+    """In order of name, without hidden ones. Links are followed, but not in a circle."""
+
+    def walk(place: Path, above: frozenset[Path]) -> Iterator[Path]:
+        for path in sorted(place.iterdir()):
+            if path.name.startswith("."):
+                continue
+            if not path.is_dir():
+                yield path
+            elif (real := path.resolve()) not in above:
+                yield from walk(path, above | {real})
+
+    return list(walk(folder, frozenset([folder.resolve()])))
+
+
+def lines(path: Path, encoding: str) -> Iterator[str]:
+    try:
+        with path.open(encoding=encoding, newline="") as file:
+            for line in file:
+                if "\0" in line:
+                    raise UnicodeError
+                yield line.removeprefix("\N{BYTE ORDER MARK}")
+    except UnicodeError as error:
+        raise InputError(
+            f"{path} is not {encoding} text; save it as UTF-8, or give its --encoding, "
+            "such as cp1252 or utf-16"
+        ) from error
+
+
+def _as_text(path: Path) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")
