@@ -1,0 +1,52 @@
+"""How handlers read operands that must be known when the model is compiled."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from bigdl_ir.errors import UnsupportedError
+from bigdl_ir.ir import Array, Builder, Dim, Shape, Value, ops
+from bigdl_ir.ir.shaping import axis_of
+from bigdl_ir.ir.types import element_type, static
+
+
+def array_of(b: Builder, value: Value, what: str) -> Array:
+    array = b.array(value)
+    if array is None:
+        raise _not_constant(what)
+    return array
+
+
+def scalar_of(b: Builder, value: Value, what: str) -> Any:
+    return array_of(b, value, what).item()
+
+
+def sizes_of(b: Builder, value: Value, what: str) -> Shape:
+    """Integers that are constants, or arithmetic on shapes."""
+    known = b.known(value)
+    if known is None:
+        raise _not_constant(what)
+    return tuple(size if isinstance(size, Dim) else int(size) for size in known.flat)
+
+
+def axes_of(b: Builder, value: Value, rank: int) -> tuple[int, ...]:
+    """Axes that may count from the end, counted from the start."""
+    return tuple(axis_of(axis, rank) for axis in static(sizes_of(b, value, "axes")))
+
+
+def like(b: Builder, x: Value, values: Any) -> Value:
+    """A constant of x's element type."""
+    return b.constant(values, x.type.dtype)
+
+
+def cast(b: Builder, x: Value, dtype: DTypeLike) -> Value:
+    wanted = element_type(dtype)
+    return x if x.type.dtype == wanted else b.add(ops.Cast(np.dtype(wanted).name), x)
+
+
+def _not_constant(what: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"its {what} must be known when the model is compiled; "
+        "store a constant in the model, or fix the input sizes with shapes="
+    )

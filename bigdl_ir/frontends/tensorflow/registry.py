@@ -1,0 +1,18 @@
+"""The registry of TensorFlow's handlers, and the builder that they are given."""
+
+from typing import Any
+
+from bigdl_ir.frontends.registry import Registry, SourceNode
+from bigdl_ir.ir import Builder
+
+TENSORFLOW = Registry(
+    "TensorFlow", "Cut the graph before them with outputs=, or supply them with operators=."
+)
+
+
+class TracingBuilder(Builder):
+    """Remembers the node behind each value, for what TensorFlow spreads over several nodes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.origins: dict[str, tuple[SourceNode, list[Any]]] = {}
