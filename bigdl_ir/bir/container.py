@@ -1,6 +1,7 @@
 """The bytes of a .bir file: a fixed header, aligned blocks, then a JSON manifest."""
 
 import hashlib
+import io
 import json
 import mmap
 import os
@@ -86,7 +87,7 @@ def read(path: str | os.PathLike[str]) -> Contents:
             )
 
 
-def _verify(file: BinaryIO) -> tuple[int, str]:
+def _verify(file: io.BufferedReader) -> tuple[int, str]:
     """The manifest's offset and the content hash of a sound file."""
     header = file.read(HEADER.size)
     length = os.fstat(file.fileno()).st_size
@@ -108,7 +109,7 @@ def _verify(file: BinaryIO) -> tuple[int, str]:
         )
     _check_manifest_size(size)
     # Read, not mapped: pages that only the check touches stay out of this process.
-    if hashlib.file_digest(file, "sha256").digest() != digest:  # type: ignore[arg-type]
+    if hashlib.file_digest(file, "sha256").digest() != digest:
         raise ModelFileError("the file is damaged: its checksum does not match")
     return start, digest.hex()
 

@@ -1,8 +1,10 @@
 """The `bigdl-ir` command. Each subcommand is a module with `configure(parser)` and `run(args)`."""
 
 import argparse
+import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -22,13 +24,17 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # as JSON Lines is
     parser = _parser()
     args = parser.parse_args(argv)
     if "run" not in args:
         parser.print_help()
         return 2
     try:
-        args.run(args)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+            args.run(args)
         sys.stdout.flush()
     except BrokenPipeError:  # `| head` has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

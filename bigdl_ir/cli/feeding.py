@@ -80,8 +80,10 @@ class Feed:
             )
         self._source = source
         fields = source.input_fields(numbers=step is None)
-        if label:
-            _matching(label, source.schema.names)
+        if label and label not in source.schema.names:
+            raise InputError(
+                f"no column is named {label!r}; there are {_brief(source.schema.names)}"
+            )
         #: The columns of each input, by its name.
         self.mapping = choose(ports, step, given, pa.schema(f for f in fields if f.name != label))
         self.names = [name for group in self.mapping.values() for name in group]
@@ -126,10 +128,13 @@ def choose(
 
 
 def _matching(item: str, names: Sequence[str]) -> list[str]:
-    """A column's exact name wins over a list or a pattern."""
+    """An exact name wins over a list or a pattern. Case counts only where it tells names apart."""
     found = []
     for pattern in [item] if item in names else item.split(","):
         matches = [pattern] if pattern in names else [n for n in names if fnmatchcase(n, pattern)]
+        if not matches:
+            matches = [name for name in names if name.lower() == pattern.lower()]
+            matches = matches if len(matches) == 1 else []
         if not matches:
             raise InputError(f"no column is named {pattern!r}; there are {_brief(names)}")
         found += matches

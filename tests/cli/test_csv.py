@@ -27,6 +27,7 @@ def predict(linear, tmp_path):
         (CLEAN.replace("\n", "\r\n"), ""),
         (CLEAN.replace("\n", "\r"), ""),
         (CLEAN.rstrip(), ""),
+        (CLEAN.replace("a,b", "A,B"), ""),
         (CLEAN.replace(",", ";"), ""),
         (CLEAN.replace(",", "\t"), ""),
         (CLEAN.replace(",", ", "), ""),
@@ -65,7 +66,7 @@ def test_the_clean_result(predict, content, options):
         (CLEAN + "x,1,5,2,3\n", "line 4: 5 cells"),
         (CLEAN.replace("007", '"007'), "line 2: unexpected end of data"),
         ("a,b,c\n$1,2,3", "no row could be scored; row 1: column 'a' holds '$1'"),
-        ("a,b,C\n1,2,3", "no column is named 'c'"),
+        ("a,b,d\n1,2,3", "no column is named 'c'"),
     ],
 )
 def test_a_message_names_the_cause(predict, content, cause):

@@ -1,0 +1,139 @@
+"""The product as users install and deploy it. One file, so that one process does the installing."""
+
+import os
+import re
+import runpy
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support.command_line import WEIGHT, bigdl_ir_process, linear_graph
+from support.jobs import EXAMPLES, QUICK_JVM, ROOT, SPARK_OPTIONS, environment, run, spark_submit
+
+import bigdl_ir as bi
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    """A clean environment with no extras. The Makefile names a wheel or a git URL to install."""
+    folder = tmp_path_factory.mktemp("clean")
+    run(sys.executable, folder, sys.executable, "-m", "venv", "--without-pip", ".")
+    python = folder / "bin" / "python"
+    packages = [os.environ.get("BIGDL_IR_INSTALL_FROM", ROOT), "huggingface_hub", "safetensors"]
+    pip = [sys.executable, "-m", "pip", "--python", python]
+    run(python, folder, *pip, "install", "--no-compile", *packages)
+    return python
+
+
+@pytest.fixture(scope="module")
+def archive(python, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("packed")
+    run(python, folder, python, ROOT / "deploy" / "pack.py", "env.tar.gz")
+    return folder / "env.tar.gz"
+
+
+@contextmanager
+def daemon(command, variables, log, ready):
+    """Run a server, and give the match of `ready` in its log."""
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            command, cwd=log.parent, env=variables, stdout=output, stderr=output
+        )
+    try:
+        deadline = time.monotonic() + 120
+        while not (match := re.search(ready, log.read_text())):
+            assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.1)
+        yield match
+    finally:
+        process.terminate()
+        process.wait(60)
+
+
+@pytest.fixture(scope="module")
+def cluster(python, tmp_path_factory):
+    """A standalone master and two workers on loopback, whose Python has no package at all."""
+    folder = tmp_path_factory.mktemp("cluster")
+    run(python, folder, python, "-m", "venv", "--without-pip", "bare")
+    [spark_home] = python.parents[1].glob("lib/*/site-packages/pyspark")
+    variables = environment(folder / "bare" / "bin" / "python") | {
+        "SPARK_HOME": str(spark_home),
+        "SPARK_DAEMON_JAVA_OPTS": f"{QUICK_JVM} -Dspark.master.rest.enabled=false",
+    }
+
+    def start(name, main_class, ready, *arguments):
+        launcher = [spark_home / "bin" / "spark-class", f"org.apache.spark.deploy.{main_class}"]
+        ports = ["--host", "127.0.0.1", "--port", "0", "--webui-port", "0"]
+        return daemon([*launcher, *ports, *arguments], variables, folder / f"{name}.log", ready)
+
+    with ExitStack() as running:
+        [url] = running.enter_context(
+            start("master", "master.Master", r"at (spark://\S+)\n")
+        ).groups()
+        for name in ("one", "two"):
+            resources = ["--cores", "1", "--memory", "1g", "--work-dir", folder / name, url]
+            running.enter_context(
+                start(name, "worker.Worker", "Successfully registered", *resources)
+            )
+        yield url
+
+
+def test_the_main_job(python, tmp_path):
+    sample_photos = runpy.run_path(str(EXAMPLES / "sample_photos.py"))
+    (photos := tmp_path / "photos").mkdir()
+    for name, jpeg in [*sample_photos["jpegs"]().items(), *enumerate(sample_photos["crops"](18))]:
+        (photos / f"{name}.jpg").write_bytes(jpeg)
+    (photos / "cut.jpg").write_bytes((photos / "cat.jpg").read_bytes()[:200])
+    master = ["--master", "local-cluster[2,1,2048]"]
+
+    report = spark_submit(python, tmp_path, *master, EXAMPLES / "classify_photos.py", photos, "out")
+
+    assert "int8" in report
+    scored = pd.read_parquet(tmp_path / "out")
+    rows = {Path(row.path).stem: row for row in scored.itertuples()}
+    assert len(scored) == len(rows) == 25
+    assert rows["coffee"].classes[0]["label"] in ("espresso", "cup")
+    assert rows["cat"].classes[0]["label"] in ("tabby", "tiger cat", "Egyptian cat")
+    assert rows["cut"].classes is None
+    assert scored.classes_error.notna().sum() == 1
+
+
+def test_a_packed_environment_scores_on_a_bare_cluster(python, archive, cluster, tmp_path):
+    x = np.random.default_rng(0).integers(-9, 9, (1000, 3)).astype(float)
+    x[7, 1] = np.nan
+    pd.DataFrame(x, columns=list("abc")).reset_index().to_parquet(tmp_path / "table")
+    bi.compile(linear_graph()).save(tmp_path / "m.bir")
+    submit = [ROOT / "deploy" / "submit-standalone.sh", cluster, archive, *SPARK_OPTIONS]
+    job = [EXAMPLES / "score_table.py", "m.bir", tmp_path / "table", tmp_path / "out", *"abc"]
+    run(python, tmp_path, *submit, *job)
+    scored = pd.read_parquet(tmp_path / "out").set_index("index").sort_index()
+    assert list(scored.score_error.dropna().index) == [7]
+    np.testing.assert_array_equal(np.stack(scored.score.drop(7)), np.delete(x @ WEIGHT.T, 7, 0))
+
+
+def doctor(python, folder, cluster, *options):
+    arguments = ["--master", cluster, *SPARK_OPTIONS, *options]
+    return bigdl_ir_process(
+        "doctor", *arguments, python=python, cwd=folder, env=environment(python)
+    )
+
+
+def test_each_executor_runs_on_the_archives_libraries(python, archive, cluster, tmp_path):
+    outcome = doctor(python, tmp_path, cluster, "--environment", archive)
+    assert outcome.status == 0, outcome.out + outcome.err
+    _, *executors = re.split(r"executor \d of 2", outcome.out)
+    assert len(executors) == 2
+    for report in executors:
+        assert re.search(r"/environment/lib/libdnnl\.so\.3", report), report
+        assert re.search(r"/environment/lib/libgomp\.so\.1", report), report
+
+
+def test_without_the_archive_doctor_says_what_is_missing(python, cluster, tmp_path):
+    outcome = doctor(python, tmp_path, cluster, "--conf=spark.pyspark.python=python3")
+    assert len(re.findall(r"No module named .*deploy/pack\.py", outcome.out)) == 2
+    assert "2 of 3 processes" in outcome.error
