@@ -21,7 +21,7 @@ test_PACKAGES = "$(WHEEL)[test]"
 spark35_PACKAGES = "$(WHEEL)[onnx,text]" "pyspark==3.5.*" "pandas<3" onnxruntime pytest setuptools
 spark40_PACKAGES = "$(WHEEL)[onnx,text]" "pyspark==4.0.*" "pandas<3" onnxruntime pytest
 
-.PHONY: help demo test lint bench wheel test-spark35 test-spark40 test-sse41 test-onednn \
+.PHONY: help demo test lint bench build test-spark35 test-spark40 test-sse41 test-onednn \
 	test-git-install clean
 
 help: ## List the targets
@@ -41,7 +41,7 @@ lint: .venv-test/ready ## Check style, format and types
 bench: .venv-bench/ready ## Time fp32 beside ONNX Runtime, OpenVINO and PyTorch
 	$(call in,bench) python -m benchmarks.fp32
 
-wheel: dist/ready ## Build the wheel in dist/
+build: dist/ready ## Build the wheel in dist/, and put its binaries in the checkout
 
 test-spark35: .venv-spark35/ready ## Run the tests marked spark35 on Spark 3.5
 	$(call in,spark35) python -m pytest -m spark35 tests/spark
