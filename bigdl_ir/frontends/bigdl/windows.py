@@ -10,7 +10,7 @@ from bigdl_ir.frontends.bigdl.registry import BIGDL
 from bigdl_ir.frontends.bigdl.walk import Layer
 from bigdl_ir.frontends.building import calc
 from bigdl_ir.ir import Array, Builder, Shape, Value, ops, shaping
-from bigdl_ir.ir.dims import at_most, maximum, minimum
+from bigdl_ir.ir.dims import at_most
 from bigdl_ir.ir.ops.windows import Window
 from bigdl_ir.ir.types import static
 
@@ -52,14 +52,13 @@ def _window(node: Layer, space: Shape, kernel: tuple[int, ...], stride: str, pad
 def _convolve(
     b: Builder, x: Value, window: Window, groups: int, weight: Array, bias: Array | None
 ) -> Value:
-    pads = []
-    axes = zip(x.type.shape[2:], window.kernel, window.strides, window.pads, strict=True)
-    for n, k, stride, (p, q) in axes:
-        if at_most(k, q):  # BigDL drops one last window that starts in the padding
-            last = (n + p + q - k) // stride
-            q = maximum(q - stride * minimum(1, last - minimum(last, (n + p - 1) // stride)), 0)
-        pads.append((p, q))
-    op = ops.Conv(strides=window.strides, pads=tuple(pads), groups=groups)
+    space = x.type.shape[2:]
+    axes = zip(space, window.kernel, window.strides, window.pads, strict=True)
+    for (n, k, stride, (p, q)), count in zip(axes, window.positions(space), strict=True):
+        if at_most(k, q) and not at_most((count - 1) * stride + 1, n + p):
+            # BigDL drops that window, and at a stride of 1 also loses a column of the input.
+            raise UnsupportedError("its last window lies wholly in the padding")
+    op = ops.Conv(strides=window.strides, pads=window.pads, groups=groups)
     return b.add(op, x, weight=weight, bias=bias)
 
 

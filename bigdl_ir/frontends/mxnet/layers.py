@@ -50,11 +50,6 @@ def batch_norm(b: Builder, node: Symbol, x: Value, gamma: Value, *others: Value)
     return _along(b, op, x, node.axis("axis", x.type.rank, 1), 1, gamma, *others)
 
 
-@MXNET.handler("_contrib_BatchNormWithReLU")
-def batch_norm_and_relu(b: Builder, node: Symbol, *operands: Value) -> Value:
-    return b.add(ops.Relu(), batch_norm(b, node, *operands))
-
-
 @MXNET.handler("LayerNorm")
 def layer_norm(b: Builder, node: Symbol, x: Value, gamma: Value, beta: Value) -> Value:
     node.ignore("output_mean_var")
@@ -104,15 +99,10 @@ def softmax(b: Builder, node: Symbol, x: Value) -> Value:
     return b.add(ops.Softmax((axis,), log=node.operator == "log_softmax"), x)
 
 
-def _softmax_of_rows(b: Builder, node: Symbol, x: Value) -> Value:
-    y = b.add(ops.Softmax((1,)), flatten(b, node, x))
-    return y if y.type == x.type else shaping.reshape(b, y, x.type.shape)
-
-
 @MXNET.handler("SoftmaxActivation")
 def softmax_activation(b: Builder, node: Symbol, x: Value) -> Value:
-    by_channel = node.choice("mode", {"instance": False, "channel": True}, "instance")
-    return b.add(ops.Softmax((1,)), x) if by_channel else _softmax_of_rows(b, node, x)
+    axis = node.choice("mode", {"instance": x.type.rank - 1, "channel": 1}, "instance")
+    return b.add(ops.Softmax((axis,)), x)
 
 
 @MXNET.handler("SoftmaxOutput", "Softmax")
@@ -122,7 +112,8 @@ def softmax_output(b: Builder, node: Symbol, x: Value) -> Value:
     by_channel, by_last = node.flag("multi_output"), node.flag("preserve_shape")
     if by_channel or by_last:
         return b.add(ops.Softmax((1 if by_channel else x.type.rank - 1,)), x)
-    return _softmax_of_rows(b, node, x)
+    y = b.add(ops.Softmax((1,)), flatten(b, node, x))
+    return y if y.type == x.type else shaping.reshape(b, y, x.type.shape)
 
 
 @MXNET.handler("LinearRegressionOutput", "MAERegressionOutput", "SVMOutput", "MakeLoss")

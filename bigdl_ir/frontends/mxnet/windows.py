@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
 from math import prod
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from bigdl_ir.ir.dims import at_most, ceil_divide
 from bigdl_ir.ir.ops.windows import Window
 from bigdl_ir.ir.types import static
 
+_POOLS = {"max": "max", "avg": "mean", "sum": "sum", "lp": "sum"}
 _CHANNELS_LAST = {
     **dict.fromkeys(("NCW", "NCHW", "NCDHW"), False),
     **dict.fromkeys(("NWC", "NHWC", "NDHWC"), True),
@@ -69,27 +71,27 @@ def deconvolution(b: Builder, node: Symbol, x: Value, weight: Value, *bias: Valu
 
 @MXNET.handler("Pooling", "Pooling_v1")
 def pooling(b: Builder, node: Symbol, x: Value) -> Value:
+    how = node.choice("pool_type", _POOLS, "max")
+    node.ignore("p_value")
+
     def pool(x: Value) -> Value:
-        how = node.choice(
-            "pool_type", {"max": "max", "avg": "mean", "sum": "sum", "lp": "lp"}, "max"
-        )
-        count_pads, order = node.flag("count_include_pad", True), node.integer("p_value", 1)
-        if how != "lp":
-            return _pool(b, node, x, how, count_pads)
-        node.choice("p_value", {1: 1, 2: 2})
-        if order == 1:
-            return _pool(b, node, b.add(ops.Abs(), x), "sum", count_pads)
-        return b.add(ops.Sqrt(), _pool(b, node, b.add(ops.Mul(), x, x), "sum", count_pads))
+        # At p = 1, MXNet sums without taking absolute values.
+        if node.get("pool_type", "") == "lp" and node.choice("p_value", {1: False, 2: True}):
+            return b.add(ops.Sqrt(), _pool(b, node, b.add(ops.Mul(), x, x), how))
+        return _pool(b, node, x, how)
 
     return _in_layout(b, node, pool, x)
 
 
-def _pool(b: Builder, node: Symbol, x: Value, how: str, count_pads: bool) -> Value:
+def _pool(b: Builder, node: Symbol, x: Value, how: Literal["max", "mean", "sum"]) -> Value:
+    count_pads = node.flag("count_include_pad", True)
     if node.flag("global_pool"):
         node.ignore("kernel", "stride", "pad", "pooling_convention")
-        return b.add(ops.Reduce(how, tuple(range(2, x.type.rank)), keepdims=True), x)  # type: ignore[arg-type]
+        return b.add(ops.Reduce(how, tuple(range(2, x.type.rank)), keepdims=True), x)
     w = _window(node)
-    overhang = _overhang(node, x.type.shape[2:], w)
+    overhang: Shape = (0,) * len(w.kernel)
+    if node.choice("pooling_convention", {"valid": False, "full": True}, "valid"):
+        overhang = shaping.ceil_overhang(x.type.shape[2:], w, start_inside=False)
     pads = tuple((p, q + more) for (p, q), more in zip(w.pads, overhang, strict=True))
     if how == "sum":
         mean = b.add(ops.AvgPool(w.kernel, True, strides=w.strides, pads=pads), x)
@@ -104,17 +106,6 @@ def _pool(b: Builder, node: Symbol, x: Value, how: str, count_pads: bool) -> Val
         return b.add(ops.MaxPool(w.kernel, strides=w.strides, pads=pads), x)
     overhang = overhang if pads != w.pads else ()
     return b.add(ops.AvgPool(w.kernel, count_pads, overhang, strides=w.strides, pads=w.pads), x)
-
-
-def _overhang(node: Symbol, space: Shape, window: Window) -> Shape:
-    """The further padding at the end of each axis."""
-    conventions = {name: name for name in ("valid", "full", "same")[: 3 if len(space) == 1 else 2]}
-    convention = node.choice("pooling_convention", conventions, "valid")
-    if convention == "same":  # MXNet puts all of this padding at the end
-        return tuple(p + q for p, q in shaping.same_pads(space, window))
-    if convention == "full":
-        return shaping.ceil_overhang(space, window, start_inside=False)
-    return (0,) * len(space)
 
 
 @MXNET.handler("_contrib_AdaptiveAvgPooling2D")
@@ -145,11 +136,11 @@ def upsampling(b: Builder, node: Symbol, *inputs: Value) -> Value:
     return b.add(ops.Concat(1), *parts)
 
 
-def _resized(b: Builder, x: Value, sizes: list[Size], *options: str) -> Value:
+def _resized(b: Builder, x: Value, sizes: list[Size], *options: Any) -> Value:
     if x.type.rank != 4:
         raise ShapeError(f"needs [batch, channels, height, width], got {x.type}")
     for axis, size in enumerate(sizes, 2):
-        x = b.add(ops.Resize(axis, size, *options), x)  # type: ignore[arg-type]
+        x = b.add(ops.Resize(axis, size, *options), x)
     return x
 
 
