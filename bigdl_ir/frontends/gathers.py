@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bigdl_ir.frontends.operands import like
 from bigdl_ir.ir import Array, Builder, IRElement, Shape, Size, Value, ops, shaping
 from bigdl_ir.ir.dims import at_most, product
 
@@ -46,7 +47,39 @@ def gather(b: Builder, table: Value, indices: Value, axis: int, from_end: bool =
         view = _view(b, table, axis, [ramp], indices.type.shape, from_end)
         if view is not None:
             return view
+    if axis == 0 and (picked := _one_from_each_row(b, table, indices)):
+        return picked
     return b.add(ops.Gather(axis, from_end), table, indices)
+
+
+def _counts_rows(b: Builder, indices: Value, rows: Size, step: Size = 1) -> bool:
+    """Whether the indices are their own place along axis 0, times `step`."""
+    shape = indices.type.shape
+    return shape[:1] == (rows,) and _Ramps(b).of(indices) == Ramp(
+        0, (0 if rows == 1 else step, *[0] * (len(shape) - 1))
+    )
+
+
+def _one_from_each_row(b: Builder, table: Value, indices: Value) -> Value | None:
+    """x[arange(batch), places], which older exporters write as a look-up in the flattened x."""
+    flattening, total = b.producer(table), b.producer(indices)
+    if not (
+        flattening and total and isinstance(flattening.op, ops.Reshape) and total.op == ops.Add()
+    ):
+        return None
+    x, terms = b.value(flattening.inputs[0]), [b.value(name) for name in total.inputs]
+    if x.type.rank < 2 or x.type.shape[0] * x.type.shape[1] != table.type.shape[0]:
+        return None
+    rows, length = x.type.shape[:2]
+    for offsets, places in (terms, terms[::-1]):
+        same_rank = offsets.type.rank == places.type.rank
+        if same_rank and places.type == indices.type and _counts_rows(b, offsets, rows, length):
+            if rows != 1:  # a negative place would reach into another row; it becomes an error
+                negative = b.add(ops.Less(), places, like(b, places, 0))
+                places = b.add(ops.Where(), negative, like(b, places, length), places)
+            x = shaping.reshape(b, x, (rows, length, *table.type.shape[1:]))
+            return b.add(ops.GatherND(1), x, shaping.unsqueeze(b, places, [-1]))
+    return None
 
 
 def gather_nd(b: Builder, x: Value, indices: Value, batch_axes: int = 0) -> Value:
@@ -59,6 +92,9 @@ def gather_nd(b: Builder, x: Value, indices: Value, batch_axes: int = 0) -> Valu
         ramps = [ramp for column in columns if (ramp := _Ramps(b).of(column))]
         if len(ramps) == len(columns) and (view := _view(b, x, 0, ramps, columns[0].type.shape)):
             return view
+        if _counts_rows(b, columns[0], x.type.shape[0]):
+            rest = [shaping.unsqueeze(b, column, [-1]) for column in columns[1:]]
+            return b.add(ops.GatherND(1), x, b.add(ops.Concat(indices.type.rank - 1), *rest))
         places, grid = b.array(indices), x.type.shape[: len(columns)]
         sizes = np.array([size if isinstance(size, int) else 0 for size in grid])
         if places is not None and ((-sizes <= places) & (places < sizes)).all():

@@ -7,6 +7,7 @@ from google.protobuf.message import DecodeError
 
 from bigdl_ir.errors import InputError, ModelFileError
 from bigdl_ir.frontends.onnx import (
+    contrib,
     control,
     elementwise,
     indexing,

@@ -5,7 +5,8 @@ from typing import Any, TypeAlias
 
 from bigdl_ir.errors import UnsupportedError
 from bigdl_ir.frontends.gathers import gather
-from bigdl_ir.frontends.onnx.registry import ONNX, scalar_of, sizes_of
+from bigdl_ir.frontends.onnx.registry import ONNX
+from bigdl_ir.frontends.operands import scalar_of, sizes_of
 from bigdl_ir.frontends.registry import SourceNode
 from bigdl_ir.ir import Builder, Value, ops, shaping
 from bigdl_ir.ir.types import INT64, static

@@ -7,13 +7,15 @@ import numpy as np
 
 from bigdl_ir.errors import UnsupportedError
 from bigdl_ir.frontends import compose
-from bigdl_ir.frontends.onnx.registry import ONNX, cast, like, scalar_of
+from bigdl_ir.frontends.onnx.registry import ONNX
+from bigdl_ir.frontends.onnx.sizes import whole_sizes
 from bigdl_ir.frontends.onnx.tensors import dtype_of
+from bigdl_ir.frontends.operands import cast, like, scalar_of
 from bigdl_ir.frontends.registry import SourceNode
 from bigdl_ir.ir import Builder, IROperator, Value, ops
 from bigdl_ir.ir.types import FLOAT
 
-SAME_NAME = """Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Erf Exp Expm1
+SAME_NAME = """Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Erf Exp Expm1
     Floor Greater HardSwish IsNaN Less Log Log1p Mish Mul Neg Not Or PRelu Reciprocal Relu Round
     Sigmoid Sign Sin Sinh Softplus Sqrt Sub Tan Tanh Where Xor"""
 PLAIN: dict[str, IROperator] = {name: getattr(ops, name)() for name in SAME_NAME.split()} | {
@@ -50,6 +52,14 @@ for name, op in VARIADIC.items():
 def activation(b: Builder, node: SourceNode, x: Value) -> Value:
     operator, defaults = ACTIVATIONS[node.operator]
     return b.add(operator(**{key: float(node.get(key, v)) for key, v in defaults.items()}), x)
+
+
+@ONNX.handler("Abs")
+def absolute(b: Builder, node: SourceNode, x: Value) -> Value:
+    sizes = b.known(x)  # exporters turn the -1 of an expand into 1 this way
+    if sizes is not None and sizes.dtype == object:
+        return b.add(ops.Maximum(), x, b.add(ops.Neg(), x))
+    return b.add(ops.Abs(), x)
 
 
 @ONNX.handler("Identity")
@@ -148,7 +158,12 @@ def clip(
 @ONNX.handler("Cast", since=6)
 def cast_to(b: Builder, node: SourceNode, x: Value) -> Value:
     node.ignore("saturate", "round_mode")  # both are for 8-bit floats, which are refused
-    return cast(b, x, dtype_of(node.get("to")))
+    dtype = dtype_of(node.get("to"))
+    if x.type.dtype == FLOAT and dtype in (np.int32, np.int64) and b.array(x) is None:
+        sizes = whole_sizes(b, x)
+        if sizes is not None:
+            return b.constant(sizes, dtype)
+    return cast(b, x, dtype)
 
 
 @ONNX.handler("CastLike")

@@ -107,7 +107,10 @@ def standard_body(
 
 def _checker_context(domain: str, opset: int) -> checker.C.CheckerContext:
     context = checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = IR_VERSION, {domain: opset}
+    context.ir_version, context.opset_imports = (
+        IR_VERSION,
+        {"": defs.onnx_opset_version(), domain: opset},
+    )
     return context
 
 

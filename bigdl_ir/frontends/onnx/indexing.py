@@ -2,9 +2,11 @@
 
 from typing import Literal
 
+from bigdl_ir.errors import ShapeError
 from bigdl_ir.frontends import compose, gathers
-from bigdl_ir.frontends.onnx.registry import ONNX, cast, like, scalar_of, sizes_of
+from bigdl_ir.frontends.onnx.registry import ONNX
 from bigdl_ir.frontends.onnx.tensors import dtype_of
+from bigdl_ir.frontends.operands import cast, like, scalar_of, sizes_of
 from bigdl_ir.frontends.registry import SourceNode
 from bigdl_ir.ir import Builder, Value, ops, shaping
 from bigdl_ir.ir.types import INT64
@@ -59,6 +61,18 @@ def cumulative(b: Builder, node: SourceNode, x: Value, axis: Value) -> Value:
     how: Literal["sum", "prod"] = "sum" if node.operator == "CumSum" else "prod"
     exclusive, reverse = bool(node.get("exclusive", 0)), bool(node.get("reverse", 0))
     return compose.cumulative(b, x, how, scalar_of(b, axis, "axis"), exclusive, reverse)
+
+
+@ONNX.handler("ReverseSequence")
+def reverse_sequence(b: Builder, node: SourceNode, x: Value, lengths: Value) -> Value:
+    time, rank = node.choice("time_axis", {0: 0, 1: 1}, 0), x.type.rank
+    if node.get("batch_axis", 1) != 1 - time:
+        raise ShapeError("its time and batch axes must be 0 and 1, in either order")
+    steps = compose.positions(b, x.type.shape[time], rank - 1 - time)
+    ends = shaping.unsqueeze(b, lengths, [time, *range(2, rank)])
+    mirrored = b.add(ops.Sub(), b.add(ops.Sub(), ends, like(b, ends, 1)), steps)
+    places = b.add(ops.Where(), b.add(ops.Less(), steps, ends), mirrored, steps)
+    return b.add(ops.GatherElements(time), x, b.add(ops.Expand(x.type.shape), places))
 
 
 @ONNX.handler("OneHot")

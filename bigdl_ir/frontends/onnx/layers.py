@@ -4,7 +4,8 @@ from bigdl_ir.errors import UnsupportedError
 from bigdl_ir.frontends import compose
 from bigdl_ir.frontends.einsum import einsum
 from bigdl_ir.frontends.onnx.reductions import l1_norm, l2_norm
-from bigdl_ir.frontends.onnx.registry import ONNX, like
+from bigdl_ir.frontends.onnx.registry import ONNX
+from bigdl_ir.frontends.operands import like
 from bigdl_ir.frontends.registry import SourceNode
 from bigdl_ir.ir import Builder, Value, ops, shaping
 from bigdl_ir.ir.dims import product
@@ -15,8 +16,10 @@ def _times(b: Builder, x: Value, factor: float) -> Value:
     return x if factor == 1 else b.add(ops.Mul(), x, like(b, x, factor))
 
 
-def _transposed(b: Builder, x: Value, wanted: bool) -> Value:
-    return b.add(ops.Transpose((1, 0)), x) if wanted else x
+def transposed(b: Builder, x: Value, wanted: bool) -> Value:
+    """With its last two axes swapped. A vector stays as it is."""
+    n = x.type.rank
+    return b.add(ops.Transpose((*range(n - 2), n - 1, n - 2)), x) if wanted and n > 1 else x
 
 
 @ONNX.handler("MatMul")
@@ -31,7 +34,7 @@ def einstein_sum(b: Builder, node: SourceNode, *operands: Value) -> Value:
 
 @ONNX.handler("Gemm")
 def gemm(b: Builder, node: SourceNode, x: Value, w: Value, c: Value | None = None) -> Value:
-    x, by_rows = _transposed(b, x, node.get("transA", 0)), bool(node.get("transB", 0))
+    x, by_rows = transposed(b, x, node.get("transA", 0)), bool(node.get("transB", 0))
     alpha, beta = node.get("alpha", 1.0), node.get("beta", 1.0)
     if x.type.dtype != FLOAT and (alpha % 1 or beta % 1):
         raise UnsupportedError("integer matrices need a whole alpha and beta")
@@ -39,12 +42,12 @@ def gemm(b: Builder, node: SourceNode, x: Value, w: Value, c: Value | None = Non
     source = b.producer(w)
     stored = ops.Constant | ops.Dequantize if by_rows else ops.Constant
     if w.type.dtype == FLOAT and source and isinstance(source.op, stored):
-        w = _times(b, _transposed(b, w, not by_rows), alpha)
+        w = _times(b, transposed(b, w, not by_rows), alpha)
         if c is not None and c.type.shape in (w.type.shape[:1], (1, w.type.shape[0])):
             return b.add(ops.Linear(), x, w, c if c.type.rank == 1 else shaping.squeeze(b, c, [0]))
         y = b.add(ops.Linear(), x, w)
     else:
-        y = _times(b, b.add(ops.MatMul(), x, _transposed(b, w, by_rows)), alpha)
+        y = _times(b, shaping.matmul(b, x, transposed(b, w, by_rows)), alpha)
     return y if c is None else b.add(ops.Add(), y, c)
 
 

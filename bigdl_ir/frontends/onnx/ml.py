@@ -9,7 +9,8 @@ from bigdl_ir.errors import ShapeError, UnsupportedError
 from bigdl_ir.frontends.gathers import gather
 from bigdl_ir.frontends.onnx.layers import divided_unless_zero
 from bigdl_ir.frontends.onnx.reductions import l1_norm, l2_norm
-from bigdl_ir.frontends.onnx.registry import ONNX, Unavailable, cast, like
+from bigdl_ir.frontends.onnx.registry import ONNX, Unavailable
+from bigdl_ir.frontends.operands import cast, like
 from bigdl_ir.frontends.registry import SourceNode
 from bigdl_ir.ir import Builder, Value, ops, shaping
 from bigdl_ir.ir.types import FLOAT, INT64

@@ -6,14 +6,8 @@ import numpy as np
 
 from bigdl_ir.errors import ShapeError, UnsupportedError
 from bigdl_ir.frontends import compose
-from bigdl_ir.frontends.onnx.registry import (
-    ONNX,
-    cast,
-    integers,
-    like,
-    scalar_of,
-    sizes_of,
-)
+from bigdl_ir.frontends.onnx.registry import ONNX, integers
+from bigdl_ir.frontends.operands import cast, like, scalar_of, sizes_of
 from bigdl_ir.frontends.registry import SourceNode
 from bigdl_ir.ir import Builder, Dim, Shape, Size, Value, ops, shaping
 from bigdl_ir.ir.dims import at_most, ceil_divide, maximum, may_equal, product, total
@@ -160,13 +154,21 @@ def _pad(b: Builder, node: SourceNode, x: Value, pads: Shape, axes: Shape, value
     axes = axes or tuple(range(x.type.rank))
     pairs: list[tuple[Size, Size]] = [(0, 0)] * x.type.rank
     for axis, before, after in zip(static(axes), pads[: len(axes)], pads[len(axes) :], strict=True):
-        axis = shaping.axis_of(axis, x.type.rank)
-        # Negative padding crops. A dynamic amount is taken to pad, which is checked later.
-        first, last = (0 if isinstance(p, Dim) else max(-p, 0) for p in (before, after))
-        if first or last:
-            x = b.add(ops.Slice(axis, first, x.type.shape[axis] - first - last), x)
-        pairs[axis] = (before + first, after + last)
-    return b.add(ops.Pad(tuple(pairs), mode, value), x) if set(pairs) - {(0, 0)} else x
+        pairs[shaping.axis_of(axis, x.type.rank)] = (before, after)
+    # Negative padding crops. A dynamic amount is taken to pad, which is checked later.
+    crops = [[0 if isinstance(p, Dim) else max(-p, 0) for p in pair] for pair in pairs]
+    added = tuple((p + m, q + n) for (p, q), (m, n) in zip(pairs, crops, strict=True))
+
+    def cropped(y: Value) -> Value:
+        for axis, (first, last) in enumerate(crops):
+            if first or last:
+                y = b.add(ops.Slice(axis, first, y.type.shape[axis] - first - last), y)
+        return y
+
+    def padded(y: Value) -> Value:
+        return b.add(ops.Pad(added, mode, value), y) if set(added) - {(0, 0)} else y
+
+    return cropped(padded(x)) if mode == "constant" else padded(cropped(x))
 
 
 @ONNX.handler("Pad", since=2)

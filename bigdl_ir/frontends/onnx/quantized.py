@@ -3,9 +3,10 @@
 import numpy as np
 
 from bigdl_ir.errors import UnsupportedError
-from bigdl_ir.frontends.onnx.registry import ONNX, cast
+from bigdl_ir.frontends.onnx.registry import ONNX
 from bigdl_ir.frontends.onnx.tensors import dtype_of
 from bigdl_ir.frontends.onnx.windows import convolution_of
+from bigdl_ir.frontends.operands import cast
 from bigdl_ir.frontends.registry import SourceNode
 from bigdl_ir.ir import Builder, Value, ops, shaping
 from bigdl_ir.ir.types import FLOAT, DType
@@ -28,7 +29,9 @@ def _zeros(b: Builder, scale: Value, dtype: DType) -> Value:
     return b.add(ops.Expand(scale.type.shape), b.constant(0, dtype))
 
 
-def quantize(b: Builder, x: Value, scale: Value, zero_point: Value | None, axis: int = 1) -> Value:
+def quantize(
+    b: Builder, x: Value, scale: Value, zero_point: Value | None = None, axis: int = 1
+) -> Value:
     zero_point = zero_point or _zeros(b, scale, np.dtype(np.uint8))
     return _affine(b, ops.Quantize, x, scale, zero_point, axis)
 

@@ -18,6 +18,7 @@ from onnx import (
     NodeProto,
     SparseTensorProto,
     TensorProto,
+    ValueInfoProto,
     helper,
 )
 
@@ -64,10 +65,12 @@ def read_model(model: ModelProto, folder: Path | None, options: LoadOptions) -> 
         _check_names(model.graph, outputs)
         read = {*outputs, *(name for node in nodes for name in reads(node))}
         inputs = [port for port in inputs if port.name in read]
-    Reader(model, folder, options).check(nodes)
+    tensors = Tensors(folder)
+    Reader(model, tensors, options).check(nodes)
+    _check_precision(inputs, nodes)
 
     def build(shapes: Shapes) -> IRGraph:
-        reader = Reader(model, folder, options)
+        reader = Reader(model, tensors, options)
         scope = Scope(opsets_of(model.opset_import), ChainMap(stored.copy()))
         for port in inputs:
             with located(f"input {port.name!r}"):
@@ -94,6 +97,17 @@ def read_model(model: ModelProto, folder: Path | None, options: LoadOptions) -> 
 def _initializers(graph: GraphProto) -> dict[str, Any]:
     sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
     return {tensor.name: tensor for tensor in graph.initializer} | sparse
+
+
+def _check_precision(inputs: Sequence[ValueInfoProto], nodes: Sequence[NodeProto]) -> None:
+    """Log1p exists to keep digits that computing float64 in float32 would have lost already."""
+    if any(port.type.tensor_type.elem_type == TensorProto.DOUBLE for port in inputs):
+        for node in nodes:
+            if node.op_type == "Log1p":
+                raise UnsupportedError(
+                    f"node {node_name(node)!r} (Log1p) would lose its precision, as float64 is "
+                    "computed in float32; export the model in float32"
+                )
 
 
 def _check_names(graph: GraphProto, outputs: Sequence[str]) -> None:
@@ -138,12 +152,12 @@ class Subgraph:
 
 
 class Reader:
-    def __init__(self, model: ModelProto, folder: Path | None, options: LoadOptions) -> None:
+    def __init__(self, model: ModelProto, tensors: Tensors, options: LoadOptions) -> None:
         self.b = Builder()
         self.functions = LocalFunctions(model.functions)
         self._registry = ONNX.with_operators(options.operators)
         self._opsets = opsets_of(model.opset_import)
-        self._tensors = Tensors(folder)
+        self._tensors = tensors
         self._room = MAX_ADDED_NODES + len(model.graph.node)
 
     def check(self, nodes: Sequence[NodeProto]) -> None:
@@ -165,8 +179,8 @@ class Reader:
     def run(self, nodes: Sequence[NodeProto], outputs: Sequence[str], scope: Scope) -> list[Any]:
         if scope.depth > 2 * MAX_NESTING:
             raise ModelFileError("its functions and subgraphs are nested too deeply")
-        self.check_room(len(nodes))
-        self._room -= len(nodes)
+        self.check_room(1 + len(nodes))
+        self._room -= 1 + len(nodes)
         for node in nodes:
             names = _without_absent_tail(node.output)
             results = self._convert(node, len(names), scope)

@@ -10,7 +10,8 @@ import numpy as np
 
 from bigdl_ir.errors import ShapeError, UnsupportedError
 from bigdl_ir.frontends.onnx.control import pick, stack
-from bigdl_ir.frontends.onnx.registry import ONNX, like
+from bigdl_ir.frontends.onnx.registry import ONNX
+from bigdl_ir.frontends.operands import like
 from bigdl_ir.frontends.registry import SourceNode
 from bigdl_ir.ir import Array, Builder, IROperator, Value, ops, shaping
 

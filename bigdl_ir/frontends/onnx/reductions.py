@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from bigdl_ir.frontends import compose
-from bigdl_ir.frontends.onnx.registry import ONNX, cast, integers
+from bigdl_ir.frontends.onnx.registry import ONNX, integers
+from bigdl_ir.frontends.operands import cast
 from bigdl_ir.frontends.registry import SourceNode
 from bigdl_ir.ir import Builder, Value, ops, shaping
 from bigdl_ir.ir.types import FLOAT

@@ -7,7 +7,8 @@ from fractions import Fraction
 import numpy as np
 
 from bigdl_ir.errors import ShapeError, UnsupportedError
-from bigdl_ir.frontends.onnx.registry import ONNX, array_of, sizes_of
+from bigdl_ir.frontends.onnx.registry import ONNX
+from bigdl_ir.frontends.operands import array_of, sizes_of
 from bigdl_ir.frontends.registry import SourceNode
 from bigdl_ir.ir import Builder, Size, Value, ops, shaping
 from bigdl_ir.ir.types import static

@@ -38,8 +38,16 @@ class Tensors:
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
         self._bytes_read: Counter[Path] = Counter()
+        self._sparse_elements = 0
+        self._decoded: dict[int, tuple[object, Array]] = {}
 
     def decode(self, tensor: TensorProto | SparseTensorProto) -> Array:
+        """A tensor in a loop or a function is met many times, and decoded once."""
+        if id(tensor) not in self._decoded:
+            self._decoded[id(tensor)] = tensor, self._decode(tensor)
+        return self._decoded[id(tensor)][1]
+
+    def _decode(self, tensor: TensorProto | SparseTensorProto) -> Array:
         name = tensor.name if isinstance(tensor, TensorProto) else tensor.values.name
         with located(f"tensor {name!r}"):
             try:
@@ -62,8 +70,9 @@ class Tensors:
         return array.astype(dtype) if widened else array
 
     def _sparse(self, tensor: SparseTensorProto) -> Array:
-        if math.prod(tensor.dims) > MAX_SPARSE_ELEMENTS:
-            raise ModelFileError("a sparse tensor is limited to 2^28 elements")
+        self._sparse_elements += math.prod(tensor.dims)
+        if self._sparse_elements > MAX_SPARSE_ELEMENTS:
+            raise ModelFileError("the sparse tensors of a model are limited to 2^28 elements")
         values, indices = self._dense(tensor.values), self._dense(tensor.indices)
         dense = np.zeros(tuple(tensor.dims), element_type(values.dtype))
         places = dense.shape if indices.ndim == 2 else (dense.size,)

@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from bigdl_ir.errors import ShapeError, UnsupportedError
-from bigdl_ir.frontends.onnx.registry import ONNX, like
+from bigdl_ir.frontends.onnx.registry import ONNX
+from bigdl_ir.frontends.operands import like
 from bigdl_ir.frontends.registry import SourceNode
 from bigdl_ir.ir import Builder, Shape, Size, Value, ops, shaping
 from bigdl_ir.ir.dims import product
@@ -105,7 +106,13 @@ def max_pool(b: Builder, node: SourceNode, x: Value) -> Value:
 def average_pool(b: Builder, node: SourceNode, x: Value) -> Value:
     op = ops.AvgPool(_kernel(node), count_pads=bool(node.get("count_include_pad", 0)))
     op = _placed(op, node, x, op.kernel)
-    return b.add(replace(op, overhang=_overhang(node, x, op)), x)
+    op = replace(op, overhang=_overhang(node, x, op))
+    if op.overhang and op.count_pads and max(op.dilations, default=1) > 1:
+        raise UnsupportedError(
+            "runtimes disagree on dilations with both ceil_mode and count_include_pad; "
+            "pad the input instead of using ceil_mode"
+        )
+    return b.add(op, x)
 
 
 @ONNX.handler("LpPool", "GlobalLpPool", since=2)

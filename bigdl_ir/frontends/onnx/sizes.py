@@ -1,0 +1,104 @@
+"""Dynamic sizes that an exporter computes in floating point, such as floor(height * 0.5)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from bigdl_ir.ir import Array, Builder, IROperator, Size, Value, ops
+from bigdl_ir.ir.builder import MAX_SYMBOLIC_ELEMENTS
+from bigdl_ir.ir.dims import at_most, ceil_divide
+from bigdl_ir.ir.types import FLOAT
+
+MAX_DEPTH = 8
+#: Beyond it, float32 may round a product to the other side of a whole number.
+MAX_DENOMINATOR = 1024
+
+
+@dataclass(frozen=True)
+class Ratio:
+    top: Size
+    bottom: int = 1
+
+
+def whole_sizes(b: Builder, x: Value) -> Array | None:
+    """x cast to integers, as an object array, if it is exact arithmetic on dynamic sizes."""
+    if not x.type.is_static or not at_most(x.type.size, MAX_SYMBOLIC_ELEMENTS):
+        return None
+    try:
+        return _each(_truncated, _ratios(b, x, MAX_DEPTH))
+    except _InexactError:
+        return None
+
+
+class _InexactError(Exception):
+    pass
+
+
+def _each(function: Callable[..., Any], *arrays: Array) -> Array:
+    return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=object)
+
+
+def _ratios(b: Builder, x: Value, depth: int) -> Array:
+    element = b.producer(x)
+    if element is None or depth == 0 or not at_most(x.type.size, MAX_SYMBOLIC_ELEMENTS):
+        raise _InexactError
+    if (known := b.known(x)) is not None:
+        return _each(_ratio, known)
+    op = element.op
+    if not (op == ops.Cast("float32") or isinstance(op, _MOVES) or type(op) in _ARITHMETIC):
+        raise _InexactError
+    if x.type.dtype != FLOAT or len(element.inputs) > 4:
+        raise _InexactError
+    operands = [_ratios(b, b.value(name), depth - 1) for name in element.inputs]
+    if type(op) in _ARITHMETIC:
+        return _each(_ARITHMETIC[type(op)], *operands)
+    return operands[0] if isinstance(op, ops.Cast) else np.asarray(op.reference(*operands))
+
+
+def _ratio(number: Size | float) -> Ratio:
+    if not isinstance(number, float):
+        return Ratio(number)
+    if not np.isfinite(number) or Fraction(number).denominator > MAX_DENOMINATOR:
+        raise _InexactError
+    return Ratio(*number.as_integer_ratio())
+
+
+def _sum(a: Ratio, b: Ratio) -> Ratio:
+    return Ratio(_exact(a).top * b.bottom + _exact(b).top * a.bottom, a.bottom * b.bottom)
+
+
+def _product(a: Ratio, b: Ratio) -> Ratio:
+    return Ratio(_exact(a).top * _exact(b).top, a.bottom * b.bottom)
+
+
+def _quotient(a: Ratio, b: Ratio) -> Ratio:
+    if not isinstance(b.top, int) or b.top <= 0:
+        raise _InexactError
+    return Ratio(_exact(a).top * _exact(b).bottom, a.bottom * b.top)
+
+
+def _exact(a: Ratio) -> Ratio:
+    """A third is rounded in float32: it may be floored, but not computed with further."""
+    if a.bottom & (a.bottom - 1):
+        raise _InexactError
+    return a
+
+
+def _truncated(a: Ratio) -> Size:
+    if a.bottom != 1 and not at_most(0, a.top):
+        raise _InexactError
+    return a.top // a.bottom
+
+
+_MOVES = (ops.Concat, ops.Reshape, ops.Slice)
+_ARITHMETIC: dict[type[IROperator], Callable[..., Ratio]] = {
+    ops.Add: _sum,
+    ops.Sub: lambda a, b: _sum(a, Ratio(-b.top, b.bottom)),
+    ops.Mul: _product,
+    ops.Div: _quotient,
+    ops.Floor: lambda a: Ratio(a.top // a.bottom),
+    ops.Ceil: lambda a: Ratio(ceil_divide(a.top, a.bottom)),
+}
