@@ -19,8 +19,8 @@ from bigdl_ir.ir.ops import Constant, Sizes
 from bigdl_ir.ir.ports import Port
 from bigdl_ir.ir.types import FLOAT, INT64, Array, TensorType, element_type, read_only
 
-#: Folding stops once it has added this many elements to those that the model came with.
-MAX_FOLDED_GROWTH = 2**28
+#: Folding stops once it has made this many elements, and 8 for each that the model came with.
+MAX_FOLDED_ELEMENTS = 2**28
 MAX_SYMBOLIC_ELEMENTS = 64
 
 
@@ -45,7 +45,7 @@ class Builder:
         self._types: dict[str, TensorType] = {}
         self._producers: dict[str, IRElement] = {}
         self._repeats: Counter[str] = Counter()
-        self._growth = 0
+        self._constant_elements = self._folded_elements = 0
 
     def input(
         self, name: str, shape: Iterable[Size | str | None], dtype: DTypeLike = FLOAT
@@ -140,6 +140,7 @@ class Builder:
     ) -> tuple[Value, ...]:
         values = [Value(element.output(i), t) for i, t in enumerate(types or element.infer([]))]
         self._elements[element.name] = element
+        self._constant_elements += sum(array.size for array in element.weights.values())
         for value in values:
             self._types[value.name] = value.type
             self._producers[value.name] = element
@@ -174,8 +175,8 @@ class Builder:
                 return None if types[0].dtype == FLOAT else [np.asarray(op.reference(*operands))]
             except (TypeError, ValueError, IndexError, BigDLError):
                 return None  # it depends on the sizes, so it is computed once they are known
-        growth = max(0, sum(sizes) - sum(operand.size for operand in operands))
-        if self._growth + growth > MAX_FOLDED_GROWTH:
+        given = self._constant_elements - self._folded_elements
+        if self._folded_elements + sum(sizes) > MAX_FOLDED_ELEMENTS + 8 * given:
             return None
-        self._growth += growth
+        self._folded_elements += sum(sizes)
         return [read_only(array) for array in element.evaluate(operands, types)]

@@ -101,7 +101,9 @@ class IRGraph:
     def specialized(self, sizes: Mapping[str, Size]) -> IRGraph:
         """This graph with symbols replaced, and every shape rule checked again."""
         inputs = [Port(port.name, port.type.specialized(sizes)) for port in self.inputs]
-        elements = [replace(e, op=e.op.specialized(sizes)) for e in self.elements]
+        elements = [
+            replace(e, op=e.op.specialized(sizes)) if e.op.symbols else e for e in self.elements
+        ]
         return IRGraph(inputs, elements, self.results)
 
     def run(self, /, *inputs: Any, **named: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from bigdl_ir.ir.dims import Dim, Size, substitute, symbols_of
@@ -57,7 +58,7 @@ class IROperator:
     def attributes(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
-    @property
+    @cached_property
     def symbols(self) -> frozenset[str]:
         """The symbols that the attributes hold."""
         return symbols_of(_leaves(tuple(self.attributes.values())))

@@ -35,7 +35,7 @@ def rule(
 
 
 def rewrite(graph: IRGraph, rules: Sequence[Rule] = ()) -> IRGraph:
-    """Apply the rules until none fires. Constants are folded and dead elements dropped."""
+    """Apply the rules until none fires. Constants are folded; repeats and dead elements go."""
     for _ in range(MAX_SWEEPS):
         rewriter = Rewriter(graph)
         graph = rewriter.sweep(rules)
@@ -53,6 +53,7 @@ class Rewriter(Builder):
         self._graph = graph
         self._renamed: dict[str, str] = {}
         self._uses: Counter[str] = Counter()
+        self._seen: dict[object, IRElement] = {}
         for port in graph.inputs:
             self._stand_in(port.name, self.input(port.name, port.shape, port.dtype))
 
@@ -80,7 +81,7 @@ class Rewriter(Builder):
             values = self._add_element(replace(original, name=name, inputs=inputs))
             self._uses.subtract(inputs)  # these reads were counted ahead, by _stand_in
             if len(values) == 1:
-                values = (self._improve(values[0], rules),)
+                values = (self._twin(self._improve(values[0], rules)),)
             for name, value in zip(self._graph.outputs_of(original), values, strict=True):
                 self._stand_in(name, value)
         results = {name: self._renamed[value] for name, value in self._graph.results.items()}
@@ -111,6 +112,23 @@ class Rewriter(Builder):
                 raise GraphError(f"{rule_name} turned {element.place} from {before} into {after}")
             return replacement
         return value
+
+    def _twin(self, value: Value) -> Value:
+        """An earlier value that is computed in the same way, or else this one."""
+        element = self.producer(value)
+        if element is None or self._uses[value.name] or element.output(1) in self._types:
+            return value
+        weights = element.weights.items()
+        if element.op.kind().startswith("user.") or any(w.size > 64 for _, w in weights):
+            return value
+        numbers = tuple((name, w.shape, w.dtype, w.tobytes()) for name, w in weights)
+        key = (repr(element.op), element.inputs, numbers)
+        twin = self._seen.get(key)
+        if twin is None or twin is element or self._elements.get(twin.name) is not twin:
+            self._seen[key] = element
+            return value
+        self._drop_unread([value.name])
+        return self.value(twin.name)
 
     def _newest(self, count: int) -> Iterable[str]:
         return (name for name, _ in zip(reversed(self._elements), range(count), strict=False))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -45,7 +46,7 @@ class TensorType:
             raise ShapeError(f"a tensor has {len(sizes)} axes; the limit is {MAX_RANK}")
         if min(fixed, default=0) < 0:
             raise ShapeError(f"the shape {list(sizes)} has a negative size")
-        if np.prod([size or 1 for size in fixed], dtype=object) > MAX_TENSOR_ELEMENTS:
+        if math.prod(size or 1 for size in fixed) > MAX_TENSOR_ELEMENTS:
             raise ShapeError(f"the shape {list(sizes)} is past the limit of 2^36 elements")
         object.__setattr__(self, "shape", sizes)
         object.__setattr__(self, "dtype", element_type(dtype))
@@ -80,6 +81,10 @@ def static(sizes: Iterable[Size]) -> tuple[int, ...]:
     if len(fixed) != len(given):
         raise UnsupportedError(f"the sizes {list(given)} must be fixed; give them in shapes=")
     return fixed
+
+
+def evaluate(size: Size, sizes: Mapping[str, int]) -> int:
+    return static([substitute(size, sizes)])[0]
 
 
 def shapes_may_equal(a: Shape, b: Shape) -> bool:

@@ -1,10 +1,36 @@
 """Graph to graph, one pass a file."""
 
+import numpy as np
+
 from bigdl_ir.ir import IRGraph
 from bigdl_ir.ir.rewrite import rewrite
 from bigdl_ir.ir.rows import free_batch
+from bigdl_ir.passes import (
+    activations,
+    affine,
+    attention,
+    layer_norm,
+    padding,
+    quantized,
+    simplify,
+    transposes,
+)
+
+_RULES = (
+    *transposes.RULES,
+    *simplify.RULES,
+    *activations.RULES,
+    *layer_norm.RULES,
+    *attention.RULES,
+    *padding.RULES,
+    *affine.RULES,
+)
 
 
 def optimize(graph: IRGraph) -> IRGraph:
     """The same function in fewer, larger operators."""
-    return free_batch(rewrite(graph))
+    graph = free_batch(graph)
+    if any(type_.dtype in (np.int8, np.uint8) for type_ in graph.types.values()):
+        # Layers take their int8 weights first; whatever quantized constant is left then folds.
+        graph = rewrite(graph, quantized.RULES)
+    return free_batch(rewrite(graph, _RULES))

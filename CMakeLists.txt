@@ -1,0 +1,55 @@
+cmake_minimum_required(VERSION 3.18)
+project(bigdl_ir LANGUAGES CXX)
+
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  message(FATAL_ERROR "bigdl_ir needs Linux on x86-64, the only platform of the oneDNN wheel")
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)  # PyTorch and TensorFlow hold a oneDNN of their own
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_SKIP_RPATH ON)  # oneDNN is loaded first, from wherever it is at run time
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(OpenMP REQUIRED)
+
+# The wheels put their files outside site-packages, so ask where.
+function(find_in_wheel variable wheel file)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -c "import importlib.metadata as m, os; print(os.path.normpath(next(f.locate() for f in m.files('${wheel}') if f.match('${file}'))))"
+    OUTPUT_VARIABLE found OUTPUT_STRIP_TRAILING_WHITESPACE)
+  if(NOT EXISTS "${found}")
+    message(FATAL_ERROR "${file} of the package ${wheel} was not found")
+  endif()
+  set(${variable} "${found}" PARENT_SCOPE)
+endfunction()
+find_in_wheel(DNNL_HEADER onednn-devel-cpu-gomp include/dnnl.hpp)
+find_in_wheel(DNNL_LIBRARY onednn-cpu-gomp libdnnl.so.3)
+find_in_wheel(NANOBIND_CONFIG nanobind nanobind-config.cmake)
+get_filename_component(DNNL_INCLUDE "${DNNL_HEADER}" DIRECTORY)
+get_filename_component(nanobind_DIR "${NANOBIND_CONFIG}" DIRECTORY)
+find_package(nanobind CONFIG REQUIRED)
+
+set(CORE bigdl_ir/runtime/core)
+file(GLOB CORE_SOURCES CONFIGURE_DEPENDS ${CORE}/*.cpp)
+add_library(bigdl_core STATIC ${CORE_SOURCES})
+target_include_directories(bigdl_core PUBLIC ${CORE})
+target_include_directories(bigdl_core SYSTEM PUBLIC "${DNNL_INCLUDE}")
+target_link_libraries(bigdl_core PUBLIC "${DNNL_LIBRARY}" OpenMP::OpenMP_CXX)
+target_compile_options(bigdl_core PRIVATE -O2 -Wall -Wextra)
+
+set(FLAGS_sse2 -msse2)
+set(FLAGS_avx2 -mavx2 -mfma)
+set(FLAGS_avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mprefer-vector-width=512)
+foreach(isa sse2 avx2 avx512)
+  add_library(kernels_${isa} OBJECT ${CORE}/kernels/all.cpp)
+  target_compile_definitions(kernels_${isa} PRIVATE BIGDL_ISA=${isa})
+  target_compile_options(kernels_${isa} PRIVATE ${FLAGS_${isa}} -O3 -Wall -Wextra -fwrapv
+                         -ffp-contract=fast -fno-math-errno -fno-trapping-math)
+  target_sources(bigdl_core PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
+endforeach()
+
+nanobind_add_module(_core NOMINSIZE bigdl_ir/runtime/binding.cpp)
+target_link_libraries(_core PRIVATE bigdl_core)
+install(TARGETS _core LIBRARY DESTINATION bigdl_ir/runtime)

@@ -1,0 +1,5 @@
+"""Run these from the checkout, as `python -m benchmarks.fp32`, on an otherwise idle machine."""
+
+import os
+
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"

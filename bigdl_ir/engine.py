@@ -1,0 +1,219 @@
+"""Runs a graph on any number of rows: picks Programs for them, and keeps the recent ones loaded."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bigdl_ir import reports, runtime
+from bigdl_ir.errors import InputError, ShapeError
+from bigdl_ir.ir import Array, IRGraph
+from bigdl_ir.ir.dims import symbols_of
+from bigdl_ir.ir.ports import bind_sizes
+from bigdl_ir.ir.types import DType, static
+from bigdl_ir.lowering import Lowerer
+
+#: How many Programs stay loaded. Each costs about a megabyte; their weights are shared.
+MAX_PROGRAMS = 96
+#: Waking another thread takes about as long as this much work.
+_MIN_FLOPS_FOR_THREADS = 20_000_000
+#: The dynamic sizes that `explain` shows when it is given none.
+_SHOWN_LENGTH, _SHOWN_SIDE = 128, 224
+
+
+class Result(NamedTuple):
+    outputs: list[Array]
+    #: The reason for each bad row, whose outputs mean nothing.
+    faults: dict[int, str]
+
+
+class _Plan(NamedTuple):
+    #: (native executable, passes, workers) over consecutive rows.
+    parts: list[tuple[Any, int, int]]
+    outputs: list[tuple[tuple[int, ...], DType]]
+    #: The fault texts of each part, with the row at which it ends.
+    reasons: list[tuple[int, tuple[str, ...]]]
+
+
+class Engine:
+    """Takes a graph that `passes.optimize` has seen. Threads may share it.
+
+    It holds no lock, so a fork finds none held: two threads may just load a Program twice.
+    """
+
+    def __init__(
+        self, graph: IRGraph, threads: int | None = None, cache_key: str | None = None
+    ) -> None:
+        """With `cache_key`, the hash of the model's file, processes share its packed weights."""
+        self.graph = graph
+        self.threads = threads or runtime.default_threads()
+        self._cache_key = cache_key
+        self._lowerer = Lowerer(graph, lambda: bool(runtime.core().full_int8_range()))
+        # An export for one row whose batch could not be freed is run on each row in turn.
+        firsts = {port.shape[:1] for port in (*graph.inputs, *graph.outputs)}
+        self._row_by_row = bool(graph.inputs) and firsts == {(1,)}
+        #: Why the rows cannot be split, naming the node; None if they can.
+        self.obstacle = None if self._row_by_row else self._lowerer.rows.obstacle
+        self._loaded: OrderedDict[Any, runtime.Executable] = OrderedDict()
+        self._plans: dict[Any, _Plan] = {}
+        self._micro_batches: dict[Any, int] = {}
+
+    def run(self, inputs: Sequence[Array]) -> Result:
+        """`inputs` are as `match_inputs` gives them."""
+        shapes = tuple([x.shape for x in inputs])
+        plan = self._plans.get(shapes) or self._plan(shapes)
+        outputs = [np.empty(shape, dtype) for shape, dtype in plan.outputs]
+        try:
+            codes = runtime.core().run(plan.parts, list(inputs), outputs)
+        except InputError as error:
+            if self.obstacle:
+                raise
+            return self._isolate(inputs, outputs, error)
+        if not codes:
+            return Result(outputs, codes)
+        faults = {
+            row: next(texts for end, texts in plan.reasons if row < end)[code - 1]
+            for row, code in codes.items()
+        }
+        if self.obstacle:  # the rows are mixed, so all are bad
+            raise InputError(faults[0])
+        return Result(outputs, faults)
+
+    def prepare(self) -> None:
+        """Load the main Program now, if the batch is the only dynamic size, so as to fail early."""
+        symbols = symbols_of(size for port in self.graph.inputs for size in port.shape)
+        if symbols <= (set() if self.obstacle else {"batch"}):
+            self._executable({"batch": self.rows_per_pass({})}, 1)
+
+    def rows_per_pass(self, sizes: Mapping[str, int]) -> int:
+        """The micro-batch, given the other sizes. Multiples of it run best."""
+        if self.obstacle or self._row_by_row:
+            return 1
+        key = tuple(sorted(item for item in sizes.items() if item[0] != "batch"))
+        if (rows := self._micro_batches.get(key)) is None:
+            rows = _remember(self._micro_batches, key, self._lowerer.rows_per_pass(sizes))
+        return rows
+
+    def explain(self, sizes: Mapping[str, int] | None = None) -> str:
+        """The steps of the main Program. Dynamic sizes that are not given get usual values."""
+        chosen = dict(sizes or {})
+        for port in self.graph.inputs:
+            usual = _SHOWN_SIDE if port.type.rank > 3 else _SHOWN_LENGTH
+            chosen = dict.fromkeys(symbols_of(port.shape) - {"batch"}, usual) | chosen
+        while True:
+            try:
+                rows = chosen.get("batch") or self.rows_per_pass(chosen)
+                return reports.explanation(self._executable({**chosen, "batch": rows}, 1))
+            except ShapeError:  # longer than the model takes
+                if sizes or max(chosen.values(), default=1) == 1:
+                    raise
+                chosen = {name: max(1, size // 2) for name, size in chosen.items()}
+
+    def profile(self, inputs: Sequence[Array], seconds: float = 0.5) -> reports.Profile:
+        """Each step's best time over one pass, on as many of these rows as a pass takes."""
+        rows, sizes = self._sizes([x.shape for x in inputs])
+        if not rows:
+            raise InputError("profile needs at least one row")
+        if not self.obstacle:
+            sizes["batch"] = min(self.rows_per_pass(sizes), 1 << rows.bit_length() - 1)
+        executable = self._executable(sizes, self.threads)
+        program = executable.program
+        outputs = [np.empty(buffer.shape, buffer.dtype) for buffer in program.outputs]
+        runs: list[Array] = []
+        deadline = time.perf_counter() + seconds
+        while len(runs) < 3 or (time.perf_counter() < deadline and len(runs) < 1000):
+            runs.append(np.zeros(len(program.steps)))
+            runtime.core().run([(executable.native, 1, 1)], list(inputs), outputs, runs[-1])
+        timed = zip(program.steps, executable.implementations, np.min(runs, 0), strict=True)
+        steps = (
+            reports.StepTime(step.name, step.kind, step.operators, kernel, float(best), step.flops)
+            for step, kernel, best in timed
+        )
+        return reports.Profile(program.rows, tuple(steps))
+
+    @cached_property
+    def _store(self) -> runtime.Store:
+        return runtime.Store(self._cache_key)
+
+    def _sizes(self, shapes: Sequence[tuple[int, ...]]) -> tuple[int, dict[str, int]]:
+        """How many rows there are to walk through, and the value of each symbol."""
+        if self._row_by_row and all(shapes) and len({shape[0] for shape in shapes}) == 1:
+            return shapes[0][0], bind_sizes(self.graph.inputs, [(1, *s[1:]) for s in shapes])
+        sizes = bind_sizes(self.graph.inputs, shapes)
+        return 1 if self.obstacle else sizes["batch"], sizes
+
+    def _plan(self, shapes: tuple[tuple[int, ...], ...]) -> _Plan:
+        rows, sizes = self._sizes(shapes)
+        plan = _Plan([], [], [])
+        done = 0
+        for executable, passes, workers in self._divide(rows, sizes):
+            done += passes * executable.program.rows
+            plan.parts.append((executable.native, passes, workers))
+            plan.reasons.append((done, executable.program.faults))
+        if self.obstacle:
+            plan.outputs.extend((y.shape, y.dtype) for y in executable.program.outputs)
+            return _remember(self._plans, shapes, plan)
+        one_row = {**sizes, "batch": 1}
+        results = executable.program.outputs if rows else self.graph.specialized(one_row).outputs
+        plan.outputs.extend(((rows, *static(y.shape[1:])), y.dtype) for y in results)
+        return _remember(self._plans, shapes, plan)
+
+    def _divide(
+        self, rows: int, sizes: dict[str, int]
+    ) -> list[tuple[runtime.Executable, int, int]]:
+        """(executable, passes, workers) that cover the rows.
+
+        Threads take whole passes while there are enough, as they then never wait for each other,
+        and share out each step for the rest. Tails are powers of two, to bound the Programs.
+        """
+        flops = self._lowerer.flops(sizes if self.obstacle else {**sizes, "batch": 1})
+        if self.obstacle:
+            threads = self.threads if flops >= _MIN_FLOPS_FOR_THREADS else 1
+            return [(self._executable(sizes, threads), 1, 1)]
+        parts = []
+        size = self.rows_per_pass(sizes)
+        while rows:
+            shared = rows * flops >= _MIN_FLOPS_FOR_THREADS
+            workers = self.threads if shared and rows >= self.threads else 1
+            if passes := rows // (size * workers) * workers:
+                threads = self.threads if shared and workers == 1 else 1
+                parts.append((self._executable({**sizes, "batch": size}, threads), passes, workers))
+                rows -= passes * size
+            size = max(size // 2, 1)
+        return parts
+
+    def _executable(self, sizes: Mapping[str, int], threads: int) -> runtime.Executable:
+        key = (*sorted(sizes.items()), threads)
+        executable = self._loaded.pop(key, None)
+        if executable is None:
+            program, fallbacks = self._lowerer.lower(sizes)
+            calls = [partial(call.element.evaluate, types=call.results) for call in fallbacks]
+            executable = runtime.Executable(program, self._store, threads, calls)
+        self._loaded[key] = executable
+        if len(self._loaded) > MAX_PROGRAMS:
+            self._loaded.popitem(last=False)
+            self._plans.clear()
+        return executable
+
+    def _isolate(self, inputs: Sequence[Array], outputs: list[Array], error: InputError) -> Result:
+        """Finds the rows that a NumPy fallback refuses, by halving the batch."""
+        rows = len(outputs[0])
+        if rows == 1:
+            return Result(outputs, {0: str(error)})
+        faults = {}
+        for part in (slice(0, rows // 2), slice(rows // 2, rows)):
+            result = self.run([x[part] for x in inputs])
+            faults |= {part.start + row: reason for row, reason in result.faults.items()}
+            for y, piece in zip(outputs, result.outputs, strict=True):
+                y[part] = piece
+        return Result(outputs, faults)
+
+
+def _remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:
+    if len(cache) >= 1024:
+        cache.clear()
+    cache[key] = value
+    return value

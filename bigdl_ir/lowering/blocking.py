@@ -1,0 +1,119 @@
+"""Runs stretches of steps over a few rows at a time, so that their activations stay in the cache.
+
+Early convolutions have large activations and few weights, and want one image at a time. Late ones
+want many rows for each pass over their weights.
+"""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from bigdl_ir.lowering.costs import CACHE_BYTES
+from bigdl_ir.lowering.draft import Draft
+from bigdl_ir.lowering.views import Memory, View
+
+#: Each weight from memory should serve this many multiply-adds.
+_WEIGHT_REUSE = int(os.environ.get("X_REUSE", 700))
+
+
+@dataclass
+class Block:
+    turns: int
+    drafts: list[Draft]
+
+
+def block_rows(drafts: Sequence[Draft], rows: int) -> list[Block]:
+    blocks: list[Block] = []
+    for draft, turns in zip(drafts, _turns(drafts, rows), strict=True):
+        if not blocks or blocks[-1].turns != turns:
+            blocks.append(Block(turns, []))
+        blocks[-1].drafts.append(draft)
+    homes: dict[Memory, set[int]] = defaultdict(set)
+    for number, block in enumerate(blocks):
+        for draft in block.drafts:
+            for _, x in draft.variables():
+                homes[x.memory].add(number)
+    for block in blocks:
+        if block.turns > 1:
+            _run_in_turns(
+                block,
+                {
+                    m
+                    for d in block.drafts
+                    for _, x in d.variables()
+                    if len(homes[m := x.memory]) == 1
+                },
+            )
+    return blocks
+
+
+def _most_turns(draft: Draft, rows: int) -> int:
+    """Into how many parts the step divides, part i touching only part i of each memory."""
+    most = rows
+    for role, x in draft.operands.items():
+        axis = draft.split.get(role)
+        if axis is None:
+            if not x.is_constant:
+                return 1
+            continue
+        span = x.dims[axis] * x.strides[axis] * x.dtype.itemsize
+        rest = x.sliced(axis, 0, 1)
+        reach = sum((n - 1) * stride for n, stride in zip(rest.dims, rest.strides, strict=True))
+        outermost = x.offset // x.dtype.itemsize + reach < x.strides[axis]
+        if not x.is_constant and not (span == x.memory.nbytes and outermost):
+            return 1
+        most = math.gcd(most, x.dims[axis])
+    return most if draft.split else 1
+
+
+def _wanted_turns(draft: Draft, most: int) -> int | None:
+    """None for a step without weights, which does best to stay with its neighbours."""
+    weights = draft.operands.get("weights")
+    if weights is None or not weights.is_constant:
+        return None
+    turns = most
+    if weights.nbytes > CACHE_BYTES // 16:
+        uses = draft.flops // 2 // weights.size
+        while turns > 1 and uses < _WEIGHT_REUSE * turns:
+            turns //= 2
+    return turns
+
+
+def _turns(drafts: Sequence[Draft], rows: int) -> list[int]:
+    largest = max((sum(x.nbytes for _, x in d.variables()) for d in drafts), default=0)
+    useful = 1
+    while rows % (useful * 2) == 0 and largest > useful * CACHE_BYTES // 2:
+        useful *= 2
+    most = [_most_turns(draft, useful) for draft in drafts]
+    wanted = [_wanted_turns(draft, limit) for draft, limit in zip(drafts, most, strict=True)]
+    # Layers that give results of one size form a stage, and run at its most demanding one's pace.
+    stages: list[list[int]] = [[]]
+    pixels = None
+    for at, draft in enumerate(drafts):
+        if wanted[at] is not None:
+            result = draft.operands["dst"]
+            if pixels not in (None, result.size // result.dims[1]):
+                stages.append([])
+            pixels = result.size // result.dims[1]
+        stages[-1].append(at)
+    turns = []
+    for stage in stages:
+        pace = min((wanted[at] or useful for at in stage), default=1)
+        turns += [min(pace, most[at]) for at in stage]
+    return turns
+
+
+def _run_in_turns(block: Block, local: set[Memory]) -> None:
+    smaller = {m: Memory("arena", m.nbytes // block.turns) for m in local if m.space == "arena"}
+
+    def part(x: View, axis: int) -> View:
+        x = x.sliced(axis, 0, x.dims[axis] // block.turns)
+        if x.memory in smaller:
+            return x.moved(smaller[x.memory], 0)
+        return replace(x, advance=x.dims[axis] * x.strides[axis] * x.dtype.itemsize)
+
+    for draft in block.drafts:
+        for role in draft.split.keys() & draft.operands.keys():
+            draft.operands[role] = part(draft.operands[role], draft.split[role])

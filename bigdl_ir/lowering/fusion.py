@@ -1,0 +1,117 @@
+"""Groups each layer with the residual sum, activation and rounding that its step can apply."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from bigdl_ir.ir import IRElement, IRGraph, IROperator, ops
+from bigdl_ir.program import Function
+
+
+@dataclass(frozen=True)
+class Node:
+    """What becomes one step, or a few: `element`, then whichever of the others are set."""
+
+    element: IRElement
+    #: Every element of the group, in order. The last gives the node's result.
+    members: tuple[IRElement, ...]
+    inputs: tuple[str, ...]
+    residual: str | None = None
+    activation: IROperator | None = None
+    quantize: IRElement | None = None
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return (*self.inputs, self.residual) if self.residual else self.inputs
+
+
+def onednn_activation(op: IROperator) -> Function | None:
+    """The operator as one of oneDNN's eltwise functions."""
+    match op:
+        case ops.LeakyRelu(alpha):
+            return Function("relu", alpha)
+        case ops.Clip(low, high) if low <= high:
+            return Function("clip", low, high)
+        case ops.Elu(alpha):
+            return Function("elu", alpha)
+        case ops.Gelu(tanh):
+            return Function("gelu_tanh" if tanh else "gelu")
+        case ops.HardSigmoid(alpha, beta):
+            return Function("hard_sigmoid", alpha, beta)
+    return _PLAIN_ACTIVATIONS.get(type(op))
+
+
+_PLAIN_ACTIVATIONS: dict[type[IROperator], Function] = {
+    ops.Relu: Function("relu"),
+    ops.Tanh: Function("tanh"),
+    ops.Sigmoid: Function("sigmoid"),
+    ops.Silu: Function("silu", 1),
+    ops.HardSwish: Function("hard_swish", 1 / 6, 0.5),
+    ops.Softplus: Function("softplus", 1),
+    ops.Mish: Function("mish"),
+}
+
+
+def is_u8_per_tensor(element: IRElement) -> bool:
+    """Whether a Quantize or Dequantize has the form that int8 layers read and write."""
+    zero_point = element.weights.get("zero_point")
+    plain = len(element.inputs) == 1 and zero_point is not None and zero_point.ndim == 0
+    return (
+        plain and element.weights["zero_point"].dtype == np.uint8 and element.weights["scale"] > 0
+    )
+
+
+def fuse(graph: IRGraph) -> list[Node]:
+    """The graph's elements as nodes, each in the place of its last member."""
+    reader = {name: e for e in graph.elements for name in e.inputs if graph.uses[name] == 1}
+    groups: dict[str, Node] = {}
+    absorbed: set[str] = set()
+    # Backwards, so that of two layers that meet in a sum the later one takes it.
+    for element in reversed(graph.elements):
+        if element.name in absorbed:
+            continue
+        node = _group(graph, element, _followers(element, reader, absorbed))
+        absorbed.update(member.name for member in node.members if len(node.members) > 1)
+        for member in node.members:
+            groups.pop(member.name, None)
+        groups[node.members[-1].name] = node
+    return [groups[element.name] for element in graph.elements if element.name in groups]
+
+
+def _followers(
+    element: IRElement, reader: dict[str, IRElement], absorbed: set[str]
+) -> Iterator[IRElement]:
+    while (after := reader.get(element.name)) and after.name not in absorbed:
+        yield (element := after)
+
+
+def _group(graph: IRGraph, element: IRElement, followers: Iterator[IRElement]) -> Node:
+    members, residual, activation, quantize = [element], None, None, None
+    if isinstance(element.op, ops.RoundRows):
+        return _with_gain(graph, element)
+    if isinstance(element.op, ops.Conv | ops.Linear) and len(element.inputs) == 1:
+        after = next(followers, None)
+        if after and isinstance(after.op, ops.Add):
+            [other] = set(after.inputs) - {element.name}
+            if graph.types[other] == graph.types[element.name]:
+                members.append(after)
+                residual, after = other, next(followers, None)
+        if after and onednn_activation(after.op):
+            members.append(after)
+            activation, after = after.op, next(followers, None)
+        if after and isinstance(after.op, ops.Quantize) and is_u8_per_tensor(after):
+            members.append(after)
+            quantize = after
+    return Node(element, tuple(members), element.inputs, residual, activation, quantize)
+
+
+def _with_gain(graph: IRGraph, rounding: IRElement) -> Node:
+    """RoundRows(x * gain) reads x and the gain itself."""
+    [name] = rounding.inputs
+    product = graph.producers.get(name)
+    if product and isinstance(product.op, ops.Mul) and graph.uses[name] == 1:
+        x, gain = (graph.types[operand] for operand in product.inputs)
+        if x == graph.types[name] and gain.shape == x.shape[-1:]:
+            return Node(rounding, (product, rounding), product.inputs)
+    return Node(rounding, (rounding,), rounding.inputs)

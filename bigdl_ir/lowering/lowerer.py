@@ -1,0 +1,186 @@
+"""From a graph and the sizes of its inputs to a Program."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bigdl_ir.ir import Array, IRElement, IRGraph, Port, Size, TensorType, ops
+from bigdl_ir.ir.ops.windows import Sliding
+from bigdl_ir.ir.rows import analyze_rows
+from bigdl_ir.ir.types import evaluate, static
+from bigdl_ir.lowering import costs
+from bigdl_ir.lowering.assembly import assemble
+from bigdl_ir.lowering.blocking import block_rows
+from bigdl_ir.lowering.copies import remove_copies
+from bigdl_ir.lowering.emitter import LOWERINGS, Context, Emitter, Lowered
+from bigdl_ir.lowering.fusion import Node, fuse
+from bigdl_ir.lowering.guards import Guard, place_guards
+from bigdl_ir.lowering.views import Memory, View, dense_strides
+from bigdl_ir.program import NATIVE_TYPES, Buffer, Function, Program, Space
+
+#: Operators that read a constant where it lies, so that computing them ahead would only copy it.
+_VIEWS = (ops.Constant, ops.Identity, ops.Transpose, ops.Expand, ops.Slice, ops.Reshape)
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """An element that the NumPy reference runs."""
+
+    element: IRElement
+    results: tuple[TensorType, ...]
+
+
+class Lowerer:
+    """Lowers one optimized graph, for any sizes."""
+
+    def __init__(self, graph: IRGraph, full_int8_range: Callable[[], bool] = bool) -> None:
+        """If `full_int8_range()` holds, Programs suit only CPUs that multiply any int8 exactly."""
+        self.graph = graph
+        self.rows = analyze_rows(graph)
+        self._nodes = fuse(graph)
+        fallbacks = {e.name for e in graph.elements if type(e.op) not in LOWERINGS and e.inputs}
+        self._guards = place_guards(graph, self._nodes, fallbacks)
+        self._context = Context(
+            full_int8_range,
+            self.rows.strides,
+            {element.name: number for number, element in enumerate(graph.elements)},
+            any(isinstance(e.op, ops.Quantize | ops.RoundRows) for e in graph.elements),
+        )
+
+    def lower(self, sizes: Mapping[str, int]) -> tuple[Program, list[Fallback]]:
+        """The Program for these values of all symbols, and what its "host" steps run, by id."""
+        graph = self.graph.specialized(sizes)
+        e, fallbacks = Emitter(graph, sizes, self._context), list[Fallback]()
+        for index, port in enumerate(graph.inputs):
+            e.label = (port.name, ("input",))
+            self._define(e, port.name, _port_view("input", index, port))
+        for node in self._nodes:
+            e.label = (node.element.name, tuple(type(m.op).__name__ for m in node.members))
+            names = graph.outputs_of(graph.producers[node.members[-1].name])
+            for name, value in zip(names, _lower_node(e, node, fallbacks), strict=True):
+                self._define(e, name, value)
+        for index, port in enumerate(graph.outputs):
+            e.label = (port.name, ("output",))
+            _write_output(e, e.view(graph.results[port.name]), index, port, fallbacks)
+        rows = 1 if self.rows.obstacle else sizes["batch"]
+        constants, arena_bytes, loops = assemble(block_rows(remove_copies(e.drafts), rows))
+        inputs, outputs = (
+            tuple(Buffer(static(port.shape), port.dtype) for port in ports)
+            for ports in (graph.inputs, graph.outputs)
+        )
+        program = Program(rows, inputs, outputs, constants, arena_bytes, loops, tuple(e.faults))
+        return program, fallbacks
+
+    def flops(self, sizes: Mapping[str, int]) -> int:
+        """Roughly, the work of the layers."""
+        return 2 * sum(evaluate(work, sizes) for work, _ in self._layers)
+
+    def rows_per_pass(self, sizes: Mapping[str, int]) -> int:
+        one_row = {**sizes, "batch": 1}
+        row_bytes = max(evaluate(size, one_row) for size in self._value_bytes)
+        layers = [(evaluate(work, one_row), weights) for work, weights in self._layers]
+        return costs.micro_batch(row_bytes, layers)
+
+    @cached_property
+    def _value_bytes(self) -> set[Size]:
+        types = (self.graph.types[name] for name in self.rows.strides)
+        return {t.size * t.dtype.itemsize for t in types}
+
+    @cached_property
+    def _layers(self) -> list[tuple[Size, int]]:
+        """The multiply-adds and the number of weights of each layer."""
+        layers = []
+        for element in self.graph.elements:
+            result = self.graph.types[element.name]
+            weights = sum(w.size for name, w in element.weights.items() if name.endswith("weight"))
+            if weights:
+                channels = result.shape[1 if isinstance(element.op, Sliding) else -1]
+                layers.append((result.size // (channels or 1) * weights, weights))
+            elif isinstance(element.op, ops.MatMul):
+                layers.append((result.size * self.graph.types[element.inputs[0]].shape[-1], 0))
+        return layers
+
+    def _define(self, e: Emitter, name: str, value: Lowered) -> None:
+        e.values[name] = value
+        if name in self._guards:
+            _check(e, name, self._guards[name])
+
+
+def _port_view(space: Space, index: int, port: Port) -> View:
+    dims = static(port.shape)
+    memory = Memory(space, math.prod(dims) * port.dtype.itemsize, index)
+    return View(memory, port.dtype, dims, dense_strides(dims))
+
+
+def _lower_node(e: Emitter, node: Node, fallbacks: list[Fallback]) -> list[Lowered]:
+    element = e.graph.producers[node.element.name]  # with its symbols replaced
+    types = [e.graph.types[name] for name in (*node.reads, *e.graph.outputs_of(element))]
+    values = [e.values[name] for name in node.reads]
+    known = all(isinstance(value, View) and value.is_constant for value in values)
+    lowering = LOWERINGS.get(type(element.op))
+    native = all(t.dtype in NATIVE_TYPES and t.size != 0 for t in types)
+    ahead = known and element.op.folds and not isinstance(element.op, _VIEWS)
+    if lowering and ((native and not ahead) or isinstance(element.op, ops.Constant)):
+        lowered = lowering(e, node, element.op)
+        if lowered is not None:
+            return list(lowered) if isinstance(lowered, Sequence) else [lowered]
+    for member in node.members:
+        results = _by_reference(e, e.graph.producers[member.name], fallbacks)
+        e.values[member.name] = results[0]
+    return list(results)
+
+
+def _by_reference(e: Emitter, element: IRElement, fallbacks: list[Fallback]) -> list[View]:
+    """Runs the NumPy reference: now if its operands are known, else as a step."""
+    operands = [e.view(name) for name in element.inputs]
+    types = tuple(e.graph.types[name] for name in e.graph.outputs_of(element))
+    if all(x.is_constant for x in operands):
+        arrays = element.evaluate([x.array() for x in operands], types)
+        return [View.of(_compressed(array)) for array in arrays]
+    results = [View.fresh(static(t.shape), t.dtype) for t in types]
+    _host_step(e, Fallback(element, types), operands, results, fallbacks)
+    return results
+
+
+def _host_step(
+    e: Emitter, call: Fallback, operands: list[View], results: list[View], fallbacks: list[Fallback]
+) -> None:
+    if any(y.size for y in results):
+        roles = {f"src{i}": x for i, x in enumerate(operands)}
+        roles |= {f"dst{i}": y for i, y in enumerate(results)}
+        e.step("host", roles, id=len(fallbacks)).shape = results[0].dims
+        fallbacks.append(call)
+
+
+def _compressed(array: Array) -> Array:
+    """The array, broadcast along the axes on which it does not vary, as masks often do not."""
+    shape = array.shape
+    for axis, n in enumerate(shape):
+        if n > 1 and (array == (first := array.take([0], axis))).all():
+            array = first
+    return np.broadcast_to(array, shape)
+
+
+def _check(e: Emitter, name: str, guard: Guard) -> None:
+    x = e.view(name)
+    if not x.size:
+        return
+    fault = e.fault(guard.reason, name)
+    rows_outermost = fault["row_stride"] == math.prod(x.dims[1:])
+    order = (0, *(axis for axis in x.order if axis)) if rows_outermost and x.rank else None
+    operands = {"src": e.dense(x, order).flat()}
+    functions = [Function("limit", guard.limit)]
+    e.step("check", operands, functions, split={"src": 0}, flops=0, **fault).shape = x.dims
+
+
+def _write_output(e: Emitter, x: View, index: int, port: Port, fallbacks: list[Fallback]) -> None:
+    y = _port_view("output", index, port)
+    if x.dtype in NATIVE_TYPES:
+        e.map("cast", x, dst=y)
+    else:
+        _host_step(
+            e, Fallback(IRElement(port.name, ops.Identity()), (port.type,)), [x], [y], fallbacks
+        )

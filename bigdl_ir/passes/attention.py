@@ -1,0 +1,133 @@
+"""Recognises attention from its pieces, and gives its Q, K and V one product."""
+
+from dataclasses import replace
+from functools import partial, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from bigdl_ir.errors import ShapeError
+from bigdl_ir.ir import IRElement, Value, ops, shaping
+from bigdl_ir.ir.rewrite import Replacement, Rewriter, rule
+from bigdl_ir.ir.types import FLOAT, broadcast
+from bigdl_ir.passes.matching import orders, scalar, with_scalar
+
+#: Adding a score to a fill this low leaves the fill, so filling and adding are the same.
+_ABSORBING = -1e20
+_MAX_MASKS = 3
+
+
+class Scores(NamedTuple):
+    """scale * q @ keys_transposed + the masks."""
+
+    q: Value
+    keys_transposed: Value
+    scale: float
+    masks: tuple[Value, ...] = ()
+
+
+@rule(ops.MatMul)
+def recognize_attention(element: IRElement, g: Rewriter) -> Replacement:
+    weights, v = g.operands(element)
+    rank = v.type.rank
+    zeroed = _without_nan_guard(g, weights)
+    softmax = g.made_by(zeroed or weights, ops.Softmax)
+    if softmax is None or softmax.op != ops.Softmax((rank - 1,)) or rank not in (3, 4):
+        return None
+    if g.use_count(weights) > 1 or not (scores := _scores(g, *g.operands(softmax), _MAX_MASKS)):
+        return None
+    k = g.add(ops.Transpose((*range(rank - 2), rank - 1, rank - 2)), scores.keys_transposed)
+    operands = [scores.q, k, v]
+    if scores.masks:
+        operands.append(reduce(partial(g.add, ops.Add()), scores.masks))
+    if rank == 3:  # the heads are folded into the batch
+        operands = [shaping.unsqueeze(g, x, [1]) if x.type.rank == 3 else x for x in operands]
+    op = ops.Attention(scores.scale, empty_is_zero=zeroed is not None)
+    try:
+        op.infer(*(x.type for x in operands))
+    except ShapeError:  # keys shared between heads, or the like
+        return None
+    if rank == 3:
+        return shaping.squeeze(g, g.add(op, *operands), [1])
+    return IRElement(element.name, op, tuple(x.name for x in operands))
+
+
+def _without_nan_guard(g: Rewriter, value: Value) -> Value | None:
+    """x, if the value is where(isnan(x), 0, x)."""
+    where = g.made_by(value, ops.Where)
+    if where is None:
+        return None
+    condition, fill, x = g.operands(where)
+    test = g.made_by(condition, ops.IsNaN)
+    return x if test and test.inputs == (x.name,) and scalar(g, fill) == 0 else None
+
+
+def _unscaled(g: Rewriter, value: Value) -> tuple[Value, float]:
+    element = g.only_for(value, ops.Mul, ops.Div)
+    found = element and with_scalar(g, element)
+    if element is None or found is None or not found[1]:
+        return value, 1
+    return found[0], found[1] if isinstance(element.op, ops.Mul) else 1 / found[1]
+
+
+def _scores(g: Rewriter, value: Value, masks_left: int) -> Scores | None:
+    unscaled, scale = _unscaled(g, value)
+    if product := g.only_for(unscaled, ops.MatMul):
+        (q, q_scale), (k, k_scale) = (_unscaled(g, x) for x in g.operands(product))
+        same_rank = q.type.rank == k.type.rank == value.type.rank
+        return Scores(q, k, scale * q_scale * k_scale) if same_rank else None
+    element = g.only_for(value, ops.Add, ops.Where) if masks_left else None
+    for x, mask in _masked(g, element) if element else ():
+        fits = broadcast(x.type.shape, mask.type.shape) == x.type.shape
+        if fits and (scores := _scores(g, x, masks_left - 1)):
+            return scores._replace(masks=(*scores.masks, mask))
+    return None
+
+
+def _masked(g: Rewriter, element: IRElement) -> list[tuple[Value, Value]]:
+    """The ways to read the element as x + mask."""
+    if isinstance(element.op, ops.Add):
+        return list(orders(g, element))
+    condition, *branches = g.operands(element)
+    for side, x in enumerate(branches):
+        fill = scalar(g, branches[1 - side])
+        if fill is not None and fill <= _ABSORBING:
+            branches[side] = g.constant(0, FLOAT)
+            return [(x, g.add(ops.Where(), condition, *branches))]
+    return []
+
+
+@rule(ops.Attention)
+def merge_projections(attention: IRElement, g: Rewriter) -> Replacement:
+    chains = [_back_to_linear(g, value) for value in g.operands(attention)[:3]]
+    layers = [chain[0] for chain in chains if chain]
+    if len(layers) < 3 or len({(layer.inputs, "scale" in layer.weights) for layer in layers}) > 1:
+        return None
+    widths = [len(layer.weights["weight"]) for layer in layers]
+    weights = {
+        name: np.concatenate(
+            [e.weights.get(name, np.zeros(n, FLOAT)) for e, n in zip(layers, widths, strict=True)]
+        )
+        for name in sorted({name for layer in layers for name in layer.weights})
+    }
+    merged = g.add(ops.Linear(), *g.operands(layers[0]), name=f"{layers[0].name}+kv", **weights)
+    heads = []
+    for part, chain in zip(shaping.split(g, merged, -1, widths), chains, strict=True):
+        for move in chain[1:]:
+            part = g.add(move.op, part)
+        heads.append(part.name)
+    return replace(attention, inputs=(*heads, *attention.inputs[3:]))
+
+
+def _back_to_linear(g: Rewriter, value: Value) -> list[IRElement]:
+    """A Linear and the moves that lead from it to the value, if nothing else reads them."""
+    chain: list[IRElement] = []
+    while element := g.only_for(value, ops.Transpose, ops.Reshape, ops.Linear):
+        chain.insert(0, element)
+        if isinstance(element.op, ops.Linear):
+            return chain if len(element.inputs) == 1 else []
+        [value] = g.operands(element)
+    return []
+
+
+RULES = (recognize_attention, merge_projections)

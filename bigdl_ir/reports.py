@@ -1,0 +1,96 @@
+"""What `explain` and `profile` show."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bigdl_ir.program import Step
+from bigdl_ir.runtime import Executable
+
+
+@dataclass(frozen=True)
+class StepTime:
+    name: str
+    kind: str
+    operators: tuple[str, ...]
+    implementation: str
+    seconds: float
+    #: The work of the plain algorithm, so a Winograd step may pass the machine's peak.
+    flops: int
+
+    @property
+    def gflops(self) -> float:
+        return self.flops / self.seconds / 1e9 if self.seconds else 0
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """The time of each step, over one pass of `rows` rows."""
+
+    rows: int
+    steps: tuple[StepTime, ...]
+
+    @property
+    def seconds(self) -> float:
+        return sum(step.seconds for step in self.steps)
+
+    def __repr__(self) -> str:
+        total = self.seconds or 1
+        lines = [
+            (
+                step.name,
+                "+".join(step.operators),
+                f"{step.kind} {step.implementation}",
+                f"{step.seconds * 1e3:.3f}",
+                f"{step.seconds / total:.1%}",
+                f"{step.gflops:.0f}" if step.flops else "",
+            )
+            for step in self.steps
+        ]
+        table = _table(("step", "operators", "kernel", "ms", "share", "GFLOP/s"), lines)
+        rate = sum(step.flops for step in self.steps) / total / 1e9
+        return f"{table}\n{self.rows} rows in {self.seconds * 1e3:.3f} ms, {rate:.0f} GFLOP/s"
+
+
+def is_reference_kernel(implementation: str) -> bool:
+    """oneDNN falls back to these without a word, and they are 50 times slower or more."""
+    return re.search(r"(^|[+:])ref(_\w+)?(:|$)", implementation) is not None
+
+
+def explanation(executable: Executable) -> str:
+    program = executable.program
+    turns = [loop.count for loop in program.loops for _ in loop.steps]
+    lines = [
+        (
+            step.name,
+            "+".join(step.operators),
+            step.precision,
+            "x".join(map(str, step.shape)),
+            str(program.rows // count),
+            _kernel(step, implementation),
+        )
+        for step, count, implementation in zip(
+            program.steps, turns, executable.implementations, strict=True
+        )
+    ]
+    heading = (
+        f"{len(lines)} steps, {program.rows} rows a pass, "
+        f"{program.arena_bytes / 2**20:.1f} MiB of activations"
+    )
+    columns = ("step", "operators", "precision", "shape", "rows at once", "kernel")
+    return f"{heading}\n{_table(columns, lines)}"
+
+
+def _kernel(step: Step, implementation: str) -> str:
+    if step.kind == "host":
+        return "<-- NumPy fallback"
+    what = step.functions[0].name if step.kind in ("map", "reduce") else step.kind
+    slow = " <-- slow ref kernel" if is_reference_kernel(implementation) else ""
+    return f"{'copy' if what == 'cast' else what} {implementation}{slow}"
+
+
+def _table(heading: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
+    # A name may hold a newline or a terminal's control codes.
+    rows = [[c if c.isprintable() else repr(c) for c in line] for line in (heading, *lines)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,0 +1,138 @@
+// The core, for Python.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <sys/mman.h>
+
+#include "core/executable.hpp"
+#include "core/onednn.hpp"
+
+namespace nb = nanobind;
+using namespace bigdl;
+
+namespace {
+
+// The memory of contiguous arrays, which the caller keeps alive.
+std::vector<Bytes> memory_of(const nb::list& arrays, int flags = PyBUF_SIMPLE) {
+    std::vector<Bytes> found;
+    found.reserve(arrays.size());
+    for (nb::handle array : arrays) {
+        Py_buffer view;
+        if (PyObject_GetBuffer(array.ptr(), &view, flags)) throw nb::python_error();
+        found.push_back({static_cast<char*>(view.buf), view.len});
+        PyBuffer_Release(&view);
+    }
+    return found;
+}
+
+// cache(name, size, fill) gives an address, or 0; fill(address) writes the weights there.
+using PythonFill = std::function<void(uintptr_t)>;
+using PythonCache = std::function<uintptr_t(const std::string&, size_t, PythonFill)>;
+
+std::shared_ptr<Store> make_store(std::optional<PythonCache> cache) {
+    if (!cache) return std::make_shared<Store>();
+    return std::make_shared<Store>([=](const std::string& name, size_t size, Store::Fill fill) {
+        auto fill_at = [=](uintptr_t address) { fill(reinterpret_cast<char*>(address)); };
+        return reinterpret_cast<const char*>((*cache)(name, size, fill_at));
+    });
+}
+
+// A file as read-only words. Unlike Python's mmap, it keeps no descriptor open for each weight.
+nb::ndarray<nb::numpy, const uint64_t> map_file(int descriptor, size_t size) {
+    void* data = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, 0);
+    if (data == MAP_FAILED) {
+        PyErr_SetFromErrno(PyExc_OSError);
+        throw nb::python_error();
+    }
+    nb::capsule owner(new Bytes{static_cast<char*>(data), int64_t(size)}, [](void* held) noexcept {
+        std::unique_ptr<Bytes> mapping(static_cast<Bytes*>(held));
+        munmap(mapping->data, mapping->size);
+    });
+    return {data, {size / sizeof(uint64_t)}, owner};
+}
+
+// One part of a batch: (executable, passes, workers).
+struct Part {
+    const Executable* executable;
+    int64_t passes;
+    int workers;
+};
+
+// Runs the parts over consecutive rows, and gives the fault code of each bad row.
+nb::dict run(const nb::list& plan, const nb::list& inputs, const nb::list& outputs,
+             std::optional<nb::ndarray<double, nb::ndim<1>, nb::c_contig>> seconds) {
+    std::vector<Part> parts;
+    int64_t rows = 0;
+    for (nb::handle part : plan) {
+        parts.push_back({nb::cast<const Executable*>(part[0]), nb::cast<uint32_t>(part[1]),
+                         nb::cast<int>(part[2])});
+        const Executable& executable = *parts.back().executable;
+        if (seconds && seconds->size() < executable.implementations().size())
+            throw Error("there must be a time for each step");
+        rows += parts.back().passes * executable.program().rows;
+    }
+    auto from = memory_of(inputs), to = memory_of(outputs, PyBUF_WRITABLE);
+    std::vector<int32_t> faults(rows);
+    {
+        nb::gil_scoped_release released;
+        int64_t row = 0;
+        for (auto [executable, passes, workers] : parts) {
+            executable->run(from, to, faults.data(), row, passes, workers,
+                            seconds ? seconds->data() : nullptr);
+            row += passes * executable->program().rows;
+        }
+    }
+    nb::dict bad_rows;
+    for (int64_t row = 0; row < rows; ++row)
+        if (faults[row]) bad_rows[nb::int_(row)] = faults[row];
+    return bad_rows;
+}
+
+}  // namespace
+
+NB_MODULE(_core, module) {
+    using namespace nb::literals;
+    nb::set_leak_warnings(false);  // a model may well live until the interpreter ends
+    nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+        auto raise = [](const std::exception& error) {
+            nb::object type = nb::module_::import_("bigdl_ir.errors").attr("EngineError");
+            PyErr_SetString(type.ptr(), error.what());
+        };
+        try {
+            std::rethrow_exception(thrown);
+        } catch (const Error& error) {
+            raise(error);
+        } catch (const dnnl::error& error) {
+            raise(error);
+        }
+    });
+
+    nb::class_<Store>(module, "Store").def(nb::new_(&make_store), "cache"_a.none());
+
+    nb::class_<Executable>(module, "Executable")
+        .def(
+            "__init__",
+            [](Executable* self, std::shared_ptr<Store> store, const std::string& program,
+               const nb::list& constants, int threads, std::optional<Host> host) {
+                auto memory = memory_of(constants);
+                nb::gil_scoped_release released;
+                new (self) Executable(store, program, memory, threads, host.value_or(Host()));
+            },
+            "store"_a, "program"_a, "constants"_a, "threads"_a, "host"_a.none(),
+            nb::keep_alive<1, 4>())
+        .def("implementations", &Executable::implementations);
+
+    module.def("run", run, "plan"_a, "inputs"_a, "outputs"_a, "seconds"_a = nb::none());
+    module.def("map_file", map_file);
+    module.def("full_int8_range", [] { return exact_int8_range() == Int8Range::full; });
+    module.def("kernel_isa", [] { return kernels().isa; });
+    module.def("onednn_version", [] {
+        const dnnl::version_t* v = dnnl::version();
+        return nb::str("{}.{}.{}").format(v->major, v->minor, v->patch);
+    });
+}

@@ -1,0 +1,142 @@
+#include "executable.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cmath>
+
+#include "onednn.hpp"
+#include "threads.hpp"
+
+namespace bigdl {
+namespace {
+
+const std::map<std::string, StepMaker*> kStepMakers{
+    {"attention", make_attention},
+    {"check", make_check},
+    {"convolution", make_convolution},
+    {"deconvolution", make_deconvolution},
+    {"eltwise", make_eltwise},
+    {"gather", make_gather},
+    {"host", make_host},
+    {"inner_product", make_inner_product},
+    {"layer_norm", make_layer_norm},
+    {"map", make_map},
+    {"matmul", make_matmul},
+    {"pooling", make_pooling},
+    {"recurrent", make_recurrent},
+    {"reduce", make_reduce},
+    {"rescale", make_rescale},
+    {"round_rows", make_round_rows},
+    {"softmax", make_softmax},
+    {"winograd", make_winograd}};
+
+void check_buffers(const std::vector<Bytes>& given, const Dims& pass_bytes, int64_t rows,
+                   int64_t end_row) {
+    bool fit = given.size() == pass_bytes.size();
+    for (size_t i = 0; fit && i < given.size(); ++i)
+        fit = pass_bytes[i] % rows == 0 && __int128{pass_bytes[i] / rows} * end_row <= given[i].size;
+    if (!fit) throw Error("the buffers do not hold the rows that are to be run");
+}
+
+}  // namespace
+
+char* Loader::constant(const Operand& x) const {
+    require(x.space == Space::constant && x.advance == 0, "weights are not constant");
+    return constants[x.index] + x.offset;
+}
+
+std::string Loader::key(const Operand& x) const {
+    std::string text = program.constant_keys[(constant(x), x.index)];
+    for (const Dims& numbers : {Dims{x.offset}, x.dims, x.strides})
+        for (int64_t number : numbers) text += "," + std::to_string(number);
+    return text;
+}
+
+Step own_step(std::function<void(const Frame&)> run, size_t scratch_bytes) {
+    return {std::move(run), std::string("bigdl:") + kernels().isa, scratch_bytes};
+}
+
+Clamp clamp_of(const std::vector<Function>& functions) {
+    if (functions.empty()) return {1, -INFINITY, INFINITY};
+    const Function& f = functions[0];
+    require(functions.size() == 1 && (f.name == "relu" || f.name == "clip"),
+            "a step cannot apply this activation");
+    if (f.name == "clip") return {1, f.alpha, f.beta};
+    return f.alpha == 0 ? Clamp{1, 0, INFINITY} : Clamp{f.alpha, -INFINITY, INFINITY};
+}
+
+Executable::Executable(std::shared_ptr<Store> store, const std::string& program,
+                       const std::vector<Bytes>& constants, int threads, const Host& host)
+    : store_(std::move(store)), program_(Program::parse(program)), threads_(std::max(threads, 1)) {
+    check_buffers(constants, program_.constant_bytes, 1, 1);
+    for (const Bytes& constant : constants) constants_.push_back(constant.data);
+    with_threads(threads_, [&] {
+        Loader loader{program_, constants_, *store_, host, threads_};
+        for (const Loop& loop : program_.loops) {
+            for (const StepData& data : loop.steps) {
+                require(kStepMakers.count(data.kind), "a step is of an unknown kind");
+                try {
+                    steps_.push_back(kStepMakers.at(data.kind)(data, loader));
+                } catch (const dnnl::error& error) {
+                    throw Error("step " + std::to_string(steps_.size()) + ": " + error.what());
+                }
+                scratch_bytes_ = std::max(scratch_bytes_, steps_.back().scratch_bytes);
+            }
+        }
+    });
+}
+
+std::vector<std::string> Executable::implementations() const {
+    std::vector<std::string> names;
+    for (const Step& step : steps_) names.push_back(step.implementation);
+    return names;
+}
+
+void Executable::run(const std::vector<Bytes>& inputs, const std::vector<Bytes>& outputs,
+                     int32_t* faults, int64_t first_row, int64_t passes, int workers,
+                     double* seconds) const {
+    const int64_t rows = program_.rows;
+    if (first_row < 0 || passes < 0 || passes > INT32_MAX) throw Error("the rows are out of range");
+    check_buffers(inputs, program_.input_bytes, rows, first_row + passes * rows);
+    check_buffers(outputs, program_.output_bytes, rows, first_row + passes * rows);
+    const size_t scratch_offset = (program_.arena_bytes + 4095) / 4096 * 4096;
+    std::atomic<int64_t> next_pass{0};
+    auto work = [&] {
+        thread_local dnnl::stream stream(cpu());
+        std::unique_ptr<Pages> arena = store_->take_arena(scratch_offset + scratch_bytes_);
+        char* const start = arena->data();
+        std::vector<char*> ports(inputs.size() + outputs.size());
+        Frame frame{{&start, constants_.data(), ports.data(), ports.data() + inputs.size()},
+                    start + scratch_offset, nullptr, rows, 0, stream.get()};
+        for (int64_t pass; (pass = next_pass++) < passes;) {
+            const int64_t row = first_row + pass * rows;
+            for (size_t i = 0; i < inputs.size(); ++i)
+                ports[i] = inputs[i].data + program_.input_bytes[i] / rows * row;
+            for (size_t i = 0; i < outputs.size(); ++i)
+                ports[inputs.size() + i] = outputs[i].data + program_.output_bytes[i] / rows * row;
+            frame.faults = faults + row;
+            run_pass(frame, seconds);
+        }
+        store_->give_back(std::move(arena));
+    };
+    if (threads_ > 1 || workers <= 1 || seconds) with_threads(threads_, std::ref(work));
+    else on_each_thread(std::min<int64_t>(workers, passes), std::ref(work));
+}
+
+void Executable::run_pass(Frame& frame, double* seconds) const {
+    using Clock = std::chrono::steady_clock;
+    size_t first = 0;
+    for (const Loop& loop : program_.loops) {
+        for (frame.turn = 0; frame.turn < loop.count; ++frame.turn) {
+            for (size_t i = first; i < first + loop.steps.size(); ++i) {
+                auto start = seconds ? Clock::now() : Clock::time_point();
+                steps_[i].run(frame);
+                if (seconds) seconds[i] += std::chrono::duration<double>(Clock::now() - start).count();
+            }
+        }
+        first += loop.steps.size();
+    }
+}
+
+}  // namespace bigdl

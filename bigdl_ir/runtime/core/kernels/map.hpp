@@ -1,0 +1,178 @@
+// Elementwise kernels. Unlike oneDNN's, they keep NaN, and keep integers exact.
+#pragma once
+
+#include <type_traits>
+
+#include "simd.hpp"
+
+namespace bigdl {
+namespace {
+
+// Calls visit with a value of the C++ type.
+template <class Visit>
+auto with_type(Type type, Visit visit) -> decltype(visit(0.f)) {
+    switch (type) {
+        case Type::f32: return visit(float{});
+        case Type::s64: return visit(int64_t{});
+        case Type::s32: return visit(int32_t{});
+        case Type::s8: return visit(int8_t{});
+        case Type::u8: return visit(uint8_t{});
+        default: return nullptr;
+    }
+}
+
+template <class R, class A, class F>
+void map_one(const MapLine& line) {
+    auto* dst = reinterpret_cast<R*>(line.data[0]);
+    auto* a = reinterpret_cast<const A*>(line.data[1]);
+    const int64_t n = line.count, step = line.strides[0], a_step = line.strides[1];
+    const float alpha = line.alpha, beta = line.beta;
+    if (step == 1 && a_step == 1)
+        for (int64_t i = 0; i < n; ++i) dst[i] = F{}(a[i], alpha, beta);
+    else
+        for (int64_t i = 0; i < n; ++i) dst[i * step] = F{}(a[i * a_step], alpha, beta);
+}
+
+template <class R, class A, class F>
+void map_two(const MapLine& line) {
+    auto* dst = reinterpret_cast<R*>(line.data[0]);
+    auto* a = reinterpret_cast<const A*>(line.data[1]);
+    auto* b = reinterpret_cast<const A*>(line.data[2]);
+    const int64_t n = line.count, step = line.strides[0];
+    const int64_t a_step = line.strides[1], b_step = line.strides[2];
+    const A a0 = a[0], b0 = b[0];
+    if (step == 1 && a_step == 1 && b_step == 1)
+        for (int64_t i = 0; i < n; ++i) dst[i] = F{}(a[i], b[i]);
+    else if (step == 1 && a_step == 1 && b_step == 0)
+        for (int64_t i = 0; i < n; ++i) dst[i] = F{}(a[i], b0);
+    else if (step == 1 && a_step == 0 && b_step == 1)
+        for (int64_t i = 0; i < n; ++i) dst[i] = F{}(a0, b[i]);
+    else
+        for (int64_t i = 0; i < n; ++i) dst[i * step] = F{}(a[i * a_step], b[i * b_step]);
+}
+
+template <class T>
+void choose(const MapLine& line) {
+    const MapLine l = line;
+    for (int64_t i = 0; i < l.count; ++i) {
+        int from = l.data[1][i * l.strides[1]] ? 2 : 3;
+        reinterpret_cast<T*>(l.data[0])[i * l.strides[0]] =
+            reinterpret_cast<const T*>(l.data[from])[i * l.strides[from]];
+    }
+}
+
+// Each names a kernel over the types R (result) and A (operands) that are in scope.
+#define BIGDL_UNARY(title, expression)                                                  \
+    if (named(name, title)) {                                                           \
+        auto f = [](A x, [[maybe_unused]] float alpha, [[maybe_unused]] float beta) {   \
+            return R(expression);                                                       \
+        };                                                                              \
+        return map_one<R, A, decltype(f)>;                                              \
+    }
+#define BIGDL_BINARY(title, expression)                  \
+    if (named(name, title)) {                            \
+        auto f = [](A a, A b) { return R(expression); }; \
+        return map_two<R, A, decltype(f)>;               \
+    }
+
+template <class T>
+BIGDL_INLINE T remainder_of(T a, T b) {
+    if constexpr (std::is_same_v<T, float>) return __builtin_fmodf(a, b);
+    else return b == 0 || (std::is_signed_v<T> && b == T(-1)) ? 0 : a % b;
+}
+
+template <class T>
+BIGDL_INLINE T quotient_of(T a, T b) {
+    if constexpr (std::is_same_v<T, float>) return a / b;
+    else return b == 0 ? 0 : std::is_signed_v<T> && b == T(-1) ? -a : a / b;
+}
+
+template <class T>
+BIGDL_INLINE T modulo(T a, T b) {
+    T rest = remainder_of(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+template <class R, class A>
+MapKernel find_unary(const char* name) {
+    BIGDL_UNARY("cast", x)
+    if constexpr (std::is_same_v<R, A>) {
+        BIGDL_UNARY("neg", -x)
+        BIGDL_UNARY("abs", x < 0 ? -x : x)
+        BIGDL_UNARY("sign", x > 0 ? 1 : x < 0 ? -1 : x)
+        BIGDL_UNARY("relu", x < 0 ? 0 : x)
+    }
+    if constexpr (std::is_same_v<R, uint8_t>) {
+        BIGDL_UNARY("not", x == 0)
+        BIGDL_UNARY("nonzero", x != 0)
+        BIGDL_UNARY("isnan", x != x)
+        BIGDL_UNARY("isinf", __builtin_fabsf(x) == kInfinity)
+    }
+    if constexpr (std::is_same_v<R, float>) BIGDL_UNARY("dequantize", (x - beta) * alpha)
+    if constexpr (std::is_same_v<A, float> && sizeof(R) == 1) {
+        constexpr int32_t low = std::is_signed_v<R> ? -128 : 0;
+        BIGDL_UNARY("quantize",
+                    int32_t(smaller(larger(nearest(x / alpha) + beta, low + 0.f), low + 255.f)))
+    }
+    if constexpr (std::is_same_v<A, float> && std::is_same_v<R, float>) {
+        BIGDL_UNARY("linear", x * alpha + beta)
+        BIGDL_UNARY("clip", smaller(beta, larger(alpha, x)))
+        BIGDL_UNARY("reciprocal", 1 / x)
+        BIGDL_UNARY("sqrt", __builtin_sqrtf(x))
+        BIGDL_UNARY("floor", __builtin_floorf(x))
+        BIGDL_UNARY("ceil", __builtin_ceilf(x))
+        BIGDL_UNARY("round", __builtin_rintf(x))
+        BIGDL_UNARY("erf", __builtin_erff(x))
+        BIGDL_UNARY("sin", __builtin_sinf(x))
+        BIGDL_UNARY("cos", __builtin_cosf(x))
+    }
+    return nullptr;
+}
+
+template <class R, class A>
+MapKernel find_binary(const char* name) {
+    if constexpr (std::is_same_v<R, uint8_t>) {
+        BIGDL_BINARY("equal", a == b)
+        BIGDL_BINARY("less", a < b)
+        BIGDL_BINARY("less_equal", a <= b)
+        BIGDL_BINARY("greater", a > b)
+        BIGDL_BINARY("greater_equal", a >= b)
+    }
+    if constexpr (std::is_same_v<R, A>) {
+        BIGDL_BINARY("add", a + b)
+        BIGDL_BINARY("sub", a - b)
+        BIGDL_BINARY("mul", a * b)
+        BIGDL_BINARY("div", quotient_of(a, b))
+        BIGDL_BINARY("fmod", remainder_of(a, b))
+        BIGDL_BINARY("mod", modulo(a, b))
+        BIGDL_BINARY("maximum", (a > b) | (a != a) ? a : b)
+        BIGDL_BINARY("minimum", (a < b) | (a != a) ? a : b)
+        BIGDL_BINARY("prelu", a < 0 ? a * b : a)
+        if constexpr (std::is_same_v<A, float>) {
+            BIGDL_BINARY("pow", __builtin_powf(a, b))
+        } else {
+            BIGDL_BINARY("and", a & b)
+            BIGDL_BINARY("or", a | b)
+            BIGDL_BINARY("xor", a ^ b)
+        }
+    }
+    return nullptr;
+}
+
+MapKernel find_map(const char* name, const Type* types, int arity) {
+    return with_type(types[0], [&](auto result) -> MapKernel {
+        using R = decltype(result);
+        if (arity == 3) {
+            bool fits = types[1] == Type::u8 && types[2] == types[0] && types[3] == types[0];
+            return fits && named(name, "where") ? choose<R> : nullptr;
+        }
+        return with_type(types[1], [&](auto operand) -> MapKernel {
+            using A = decltype(operand);
+            if (arity == 1) return find_unary<R, A>(name);
+            return types[2] == types[1] ? find_binary<R, A>(name) : nullptr;
+        });
+    });
+}
+
+}  // namespace
+}  // namespace bigdl

@@ -1,0 +1,169 @@
+#include "onednn.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+#include "threads.hpp"
+
+namespace bigdl {
+namespace {
+
+constexpr size_t kMaxArguments = 12;
+
+// Whether inputs of 255 against weights that repeat `pattern` over the channels sum exactly.
+bool sums_exactly(const std::vector<int8_t>& pattern, int64_t kernel) {
+    constexpr int64_t channels = 64, side = 4;
+    const int64_t out_side = side - kernel + 1, taps = kernel * kernel;
+    std::vector<uint8_t> src(side * side * channels, 255);
+    std::vector<int8_t> weights(channels * taps * channels);
+    std::vector<int32_t> dst(out_side * out_side * channels);
+    int32_t expected = 0;
+    for (size_t i = 0; i < weights.size(); ++i) weights[i] = pattern[i % pattern.size()];
+    for (int64_t i = 0; i < taps * channels; ++i) expected += 255 * weights[i];
+
+    Dims weight_dims{channels, channels, kernel, kernel};
+    dnnl::convolution_forward::primitive_desc pd(
+        cpu(), kInference, dnnl::algorithm::convolution_direct,
+        {{1, channels, side, side}, DataType::u8, Tag::nhwc}, {weight_dims, DataType::s8, Tag::any},
+        {{1, channels, out_side, out_side}, DataType::s32, Tag::nhwc}, {1, 1}, {0, 0}, {0, 0},
+        base_attributes());
+    dnnl::memory packed(pd.weights_desc(), cpu());
+    reorder({weight_dims, DataType::s8, Tag::ohwi}, weights.data(), pd.weights_desc(),
+            packed.get_data_handle());
+    dnnl::convolution_forward(pd).execute(
+        dnnl::stream(cpu()), {{DNNL_ARG_SRC, {pd.src_desc(), cpu(), src.data()}},
+                              {DNNL_ARG_WEIGHTS, packed},
+                              {DNNL_ARG_DST, {pd.dst_desc(), cpu(), dst.data()}},
+                              {DNNL_ARG_SCRATCHPAD, {pd.scratchpad_desc(), cpu()}}});
+    return std::all_of(dst.begin(), dst.end(), [&](int32_t sum) { return sum == expected; });
+}
+
+}  // namespace
+
+const dnnl::engine& cpu() {
+    static const dnnl::engine* engine = [] {
+        // Programs hold their own primitives. The cache only spares repeats within one Program.
+        dnnl::set_primitive_cache_capacity(128);
+        return new dnnl::engine(dnnl::engine::kind::cpu, 0);  // never freed: threads may outlive it
+    }();
+    return *engine;
+}
+
+const Kernels& kernels() {
+    auto uses = [](dnnl::cpu_isa isa) {
+        return (unsigned(dnnl::get_effective_cpu_isa()) & unsigned(isa)) == unsigned(isa);
+    };
+    static const Kernels& chosen = uses(dnnl::cpu_isa::avx512_core) ? kernels_avx512
+                                   : uses(dnnl::cpu_isa::avx2)      ? kernels_avx2
+                                                                    : kernels_sse2;
+    return chosen;
+}
+
+DataType data_type(const Operand& x) {
+    switch (x.type) {
+        case Type::f32: return DataType::f32;
+        case Type::s32: return DataType::s32;
+        case Type::s8: return DataType::s8;
+        case Type::u8: return DataType::u8;
+        default: throw Error("invalid Program: oneDNN has no such element type");
+    }
+}
+
+Layout strided(const Operand& x) {
+    require(x.rank() > 0, "an operand has no axes");
+    return {x.dims, data_type(x), x.strides};
+}
+
+Layout any_layout(const Operand& x) { return {x.dims, data_type(x), Tag::any}; }
+
+Layout channels_last(const Operand& x) {
+    require(x.rank() >= 3 && x.rank() <= 5, "an image has the wrong rank");
+    Dims order{0};
+    for (int axis = 2; axis < x.rank(); ++axis) order.push_back(axis);
+    order.push_back(1);
+    require(x.is_dense(order), "an image is not channels-last");
+    constexpr Tag tags[] = {Tag::nwc, Tag::nhwc, Tag::ndhwc};
+    return {x.dims, data_type(x), tags[x.rank() - 3]};
+}
+
+dnnl::primitive_attr base_attributes() {
+    dnnl::primitive_attr attributes;
+    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+    attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);  // whatever the environment asks for
+    return attributes;
+}
+
+void reorder(const Layout& from, const void* src, const Layout& to, void* dst) {
+    dnnl::reorder::primitive_desc pd(cpu(), from, cpu(), to, base_attributes());
+    dnnl::reorder(pd).execute(dnnl::stream(cpu()),
+                              {{DNNL_ARG_FROM, {from, cpu(), const_cast<void*>(src)}},
+                               {DNNL_ARG_TO, {to, cpu(), dst}},
+                               {DNNL_ARG_SCRATCHPAD, {pd.scratchpad_desc(), cpu()}}});
+}
+
+const char* pack(const Loader& loader, const Operand& weights, const Layout& layout,
+                 const std::string& variant) {
+    return loader.store.packed(loader.key(weights) + variant, layout, [&](char* dst) {
+        reorder(strided(weights), loader.constant(weights), layout, dst);
+    });
+}
+
+Call::Call(const dnnl::primitive_desc& description)
+    : description_(description), primitive_(description) {
+    if (scratch_bytes()) bind(DNNL_ARG_SCRATCHPAD, nullptr);
+}
+
+Call& Call::bind(int argument, const Operand& operand, const Layout& layout) {
+    arguments_.push_back({argument, layout, &operand, nullptr});
+    return *this;
+}
+
+Call& Call::bind(int argument, const Operand& operand) {
+    return bind(argument, operand, description_.query_md(dnnl::query::exec_arg_md, argument));
+}
+
+Call& Call::bind(int argument, const char* fixed) {
+    Layout layout = description_.query_md(dnnl::query::exec_arg_md, argument);
+    arguments_.push_back({argument, layout, nullptr, fixed});
+    return *this;
+}
+
+void Call::operator()(const Frame& frame) const {
+    // Memory objects are made for each call, since threads share the step.
+    dnnl_exec_arg_t arguments[kMaxArguments] = {};
+    int count = 0;
+    dnnl_status_t status = dnnl_success;
+    for (const Argument& a : arguments_) {
+        const char* data = a.operand ? frame.at(a.operand) : a.fixed ? a.fixed : frame.scratch;
+        arguments[count].arg = a.id;
+        status = dnnl_memory_create(&arguments[count].memory, a.layout.get(), cpu().get(),
+                                    const_cast<char*>(data));
+        if (status != dnnl_success) break;
+        ++count;
+    }
+    if (status == dnnl_success)
+        status = dnnl_primitive_execute(primitive_.get(), frame.stream, count, arguments);
+    while (count--) dnnl_memory_destroy(arguments[count].memory);
+    dnnl::error::wrap_c_api(status, "could not execute a primitive");
+}
+
+Step Call::step() const { return {*this, description_.impl_info_str(), scratch_bytes()}; }
+
+Int8Range exact_int8_range() {
+    static std::atomic<int> known{-1};  // not a guarded static: a fork must not find it locked
+    if (known < 0) {
+        with_threads(1, [] {
+            auto exact = [](const std::vector<int8_t>& pattern) {
+                return sums_exactly(pattern, 1) && sums_exactly(pattern, 3);
+            };
+            // These saturate unless the kernel pairs channel 2i with 2i + 1.
+            bool bounded = exact({1, 127, 127, 1}) && exact({127, 1});
+            known = int(!bounded       ? Int8Range::none
+                        : exact({127}) ? Int8Range::full
+                                       : Int8Range::bounded_pairs);
+        });
+    }
+    return Int8Range(known.load());
+}
+
+}  // namespace bigdl

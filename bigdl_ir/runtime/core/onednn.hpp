@@ -1,0 +1,58 @@
+// What the steps that call oneDNN share.
+#pragma once
+
+#include "step.hpp"
+
+namespace bigdl {
+
+using Layout = dnnl::memory::desc;
+using Tag = dnnl::memory::format_tag;
+using DataType = dnnl::memory::data_type;
+constexpr auto kInference = dnnl::prop_kind::forward_inference;
+
+const dnnl::engine& cpu();
+
+DataType data_type(const Operand& x);
+Layout strided(const Operand& x);
+Layout any_layout(const Operand& x);
+// For [batch, channels, *space], which must lie channels-last without gaps.
+Layout channels_last(const Operand& x);
+
+// Every primitive gets its scratchpad from its caller: the default one is not safe across threads.
+dnnl::primitive_attr base_attributes();
+
+void reorder(const Layout& from, const void* src, const Layout& to, void* dst);
+const char* pack(const Loader& loader, const Operand& weights, const Layout& layout,
+                 const std::string& variant = "");
+
+// A primitive with its arguments.
+class Call {
+public:
+    explicit Call(const dnnl::primitive_desc& description);
+
+    Call& bind(int argument, const Operand& operand, const Layout& layout);
+    Call& bind(int argument, const Operand& operand);
+    Call& bind(int argument, const char* fixed);
+
+    void operator()(const Frame& frame) const;
+    Step step() const;
+
+    size_t scratch_bytes() const { return whole_lines(description_.scratchpad_desc().get_size()); }
+
+private:
+    struct Argument {
+        int id;
+        Layout layout;
+        const Operand* operand;
+        const char* fixed;  // with neither, it is the scratchpad
+    };
+    dnnl::primitive_desc description_;
+    dnnl::primitive primitive_;
+    std::vector<Argument> arguments_;
+};
+
+// How much of the int8 weight range this CPU's kernels multiply exactly, found by trying them.
+enum class Int8Range { none, bounded_pairs, full };
+Int8Range exact_int8_range();
+
+}  // namespace bigdl
