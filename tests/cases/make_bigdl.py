@@ -82,6 +82,7 @@ def learned_scales():
         *(nn.Scale([1, 4, 1, 1]), nn.Mul(), nn.Add(80), nn.PReLU(), nn.PReLU(4)),
         *(nn.Normalize(2.0), nn.NormalizeScale(2.0, 3.0, [1, 4, 1, 1]), nn.SoftMin()),
         *(nn.SpatialWithinChannelLRN(3, 0.8, 0.6), nn.SpatialDropout2D(0.25)),
+        nn.SpatialBatchNormalization(4, 0.5, affine=False),  # it has no statistics yet
         [flat, each(nn.Normalize(1.0), nn.Normalize(3.0), nn.PReLU(80), nn.CAdd([80]))],
     )
 
@@ -309,6 +310,8 @@ def record(model, inputs, folder, separate=False):
     model.saveModel(*paths, True)
     loaded = common.callBigDlFunc(kind, "loadBigDLModule", *paths)
     loaded.evaluate()
+    for checksum in folder.glob(".*.crc"):
+        checksum.unlink()
     given = [common.JTensor.from_ndarray(x, kind) for x in inputs]
     activity = common.callBigDlFunc(kind, "jTensorsToActivity", given, len(given) > 1)
     outputs = tensors(loaded.forward(activity), kind)
@@ -320,6 +323,8 @@ def record(model, inputs, folder, separate=False):
 def make(name, folder):
     build, specs = CASES[name]
     rng.seed(zlib.crc32(folder.name.encode()))
+    common.JavaCreator._instance = None  # it keeps the element type of its first call
+    common.JavaCreator.instance("double" if "double" in name else "float", common._get_gateway())
     model = build()
     if model.is_with_weights():  # many layers start as all zeros or all ones
         weights = [rng.randn(*w.shape) * 0.6 for w in nn.Layer.get_weights(model)]

@@ -8,8 +8,9 @@ from bigdl_ir.errors import ShapeError
 from bigdl_ir.frontends.bigdl.registry import BIGDL
 from bigdl_ir.frontends.bigdl.walk import Layer
 from bigdl_ir.frontends.bigdl.windows import planes
-from bigdl_ir.frontends.building import calc
+from bigdl_ir.frontends.building import FileBuilder, calc
 from bigdl_ir.ir import Array, Builder, Value, ops, shaping
+from bigdl_ir.ir.types import FLOAT
 
 _NO_LIMIT = sys.float_info.max
 
@@ -40,12 +41,13 @@ def lookup_table(b: Builder, node: Layer, ids: Value) -> Value:
 
 
 @BIGDL.handler("BatchNormalization", "SpatialBatchNormalization")
-def batch_norm(b: Builder, node: Layer, x: Value) -> Value:
-    mean, variance = node.get("runningMean"), node.get("runningVar")
-    gamma, beta = np.ones_like(mean), np.zeros_like(mean)
-    channels = node.ints("nOutput")
+def batch_norm(b: FileBuilder, node: Layer, x: Value) -> Value:
+    [channels] = node.ints("nOutput")
+    b.spend(channels // 1024)  # the file need not hold anything of this size
+    gamma, beta = np.ones(channels, FLOAT), np.zeros(channels, FLOAT)
+    mean, variance = node.get("runningMean", beta), node.get("runningVar", gamma)
     if node.get("affine"):
-        gamma, beta = node.parameter(0, *channels), node.parameter(1, *channels)
+        gamma, beta = node.parameter(0, channels), node.parameter(1, channels)
 
     def normalize(x: Value) -> Value:
         op = ops.BatchNorm(float(node.get("eps")))
