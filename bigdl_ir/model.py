@@ -62,14 +62,15 @@ class Model:
         With a preprocess step, the input is a list of images or of strings.
         """
         if self.preprocess is None:
-            arrays = match_inputs(self.inputs, inputs, named)
-            result = self.engine.run(arrays)
-            _refuse(result.faults)
-            outputs = self._finish(result.outputs, arrays)
+            arrays = match_inputs(self.graph.inputs, inputs, named)
+            outputs, faults = self.engine.run(arrays)
+            if faults:
+                _refuse(faults)
+            if self.postprocess is not None:
+                outputs = self._finish(outputs, arrays)
         else:
             columns = steps.listed_columns(self.preprocess, self._positional(inputs, named))
-            faults: Faults = {}
-            pieces = []
+            faults, pieces = {}, []
             for piece in self.score(self.preprocessed(columns, faults), faults):
                 _refuse(faults)
                 pieces.append(piece)
@@ -103,7 +104,7 @@ class Model:
 
     def no_rows(self) -> list[Array]:
         """The result for no rows: empty arrays of the right types."""
-        shapes = [[0 if isinstance(n, Dim) else n for n in port.shape] for port in self.outputs]
+        shapes = [(0, *(0 if isinstance(n, Dim) else n for n in p.shape[1:])) for p in self.outputs]
         outputs = [np.empty(s, p.dtype) for s, p in zip(shapes, self.outputs, strict=True)]
         return outputs if self.postprocess is None else [self.postprocess.apply(outputs[0], None)]
 

@@ -56,6 +56,20 @@ def scored(
     return _udf(session, scorer, None, name)(*_arguments(columns)), choice
 
 
+def has_reason(result: Column) -> Column:
+    """Whether the row is bad, as a regular expression: Spark then counts it as expensive.
+
+    Spark would copy the UDF into any filter on its result, and run the model twice. Where it has
+    `avoidDoubleFilterEval`, it leaves expensive columns alone.
+    """
+    return result["error"].rlike("^")
+
+
+def spares_expensive_columns(session: SparkSession) -> bool:
+    setting = "spark.sql.optimizer.avoidDoubleFilterEval"
+    return session.conf.isModifiable(setting) and session.conf.get(setting) == "true"
+
+
 def shaped(value: Column, scorer: TableScorer, output_type: str) -> Column:
     """The value as an ML vector or a scalar, if that was asked for."""
     check_output_type(scorer, output_type)
@@ -121,10 +135,9 @@ class ModelFunction:
             return shaped(value, scorer, self._output_type)
         result, self.engine_choice = scored(session, scorer, arguments, None, self._engine)
         value = shaped(result["value"], scorer, self._output_type)
-        if self._on_error == "raise":
-            failure = F.raise_error(F.concat(result["error"], F.lit(WAY_OUT)))
-            value = F.when(result["error"].isNull(), value).otherwise(failure)
-        return value.alias("prediction")
+        raises = self._on_error == "raise"
+        failure = F.raise_error(F.concat(result["error"], F.lit(WAY_OUT))) if raises else None
+        return F.when(has_reason(result), failure).otherwise(value).alias("prediction")
 
     def asNondeterministic(self) -> ModelFunction:
         """A function that Spark runs once for each row, but moves no filter past."""

@@ -107,14 +107,15 @@ class Predictor(Transformer, HasOutputCol, MLReadable["Predictor"], MLWritable):
         result, self.engine_choice = functions.scored(
             dataset.sparkSession, scorer, columns, types, self.getOrDefault(self.engine)
         )
-        # Spark copies a UDF into any filter on its result, but copies nothing past a generator.
         once = f"bigdl_ir_{uuid.uuid4().hex}"
-        value = functions.shaped(named(once)["value"], scorer, self.getOrDefault(self.outputType))
-        return (
-            dataset.select("*", F.explode(F.array(result)).alias(once))
-            .select("*", value.alias(output), named(once)["error"].alias(error))
-            .drop(once)
-        )
+        if not functions.spares_expensive_columns(dataset.sparkSession):
+            # No Spark copies a UDF past a generator into a filter, but it cannot drop one either.
+            dataset = dataset.select("*", F.explode(F.array(result)).alias(once))
+            result = named(once)
+        bad = functions.has_reason(result)
+        value = functions.shaped(result["value"], scorer, self.getOrDefault(self.outputType))
+        added = {output: F.when(bad, None).otherwise(value), error: F.when(bad, result["error"])}
+        return dataset.withColumns(added).drop(once)
 
 
 def _plain(columns: Any) -> Any:

@@ -1,0 +1,7 @@
+import pytest
+
+
+@pytest.fixture(params=["python"])
+def engine(request):
+    """Both engines face one suite."""
+    return request.param
