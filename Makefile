@@ -6,6 +6,9 @@ ENGINE_TESTS ?= tests/engine tests/quantize
 
 export OPENVINO_TELEMETRY_OPTOUT := 1
 export SPARK_LOCAL_IP := 127.0.0.1
+# Test processes share the cores, and OpenMP threads that spin while they wait would starve them.
+test: export OMP_WAIT_POLICY := passive
+test-%: export OMP_WAIT_POLICY := passive
 unexport SPARK_HOME PYSPARK_PYTHON PYSPARK_DRIVER_PYTHON
 
 SOURCES := pyproject.toml CMakeLists.txt $(shell find bigdl_ir jvm-bridge -type f \
@@ -22,7 +25,7 @@ spark35_PACKAGES = "$(WHEEL)[onnx,text]" "pyspark==3.5.*" "pandas<3" onnxruntime
 spark40_PACKAGES = "$(WHEEL)[onnx,text]" "pyspark==4.0.*" "pandas<3" onnxruntime pytest
 
 .PHONY: help demo test lint bench build test-spark35 test-spark40 test-sse41 test-onednn \
-	test-git-install clean
+	test-sanitizers test-git-install clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -47,7 +50,7 @@ test-spark35: .venv-spark35/ready ## Run the tests marked spark35 on Spark 3.5
 	$(call in,spark35) python -m pytest -m spark35 tests/spark
 
 test-spark40: .venv-spark40/ready ## Run the tests marked spark40 on Spark 4.0
-	$(call in,spark40) python -m pytest -m spark40 tests/jvm
+	$(call in,spark40) python -m pytest -m spark40 tests/jvm tests/spark/test_numbers.py
 
 test-sse41: .venv-test/ready ## Run the engine's tests as on a CPU without AVX
 	$(call in,test) ONEDNN_MAX_CPU_ISA=SSE41 python -m pytest $(PYTEST_ARGS) $(ENGINE_TESTS)
@@ -55,6 +58,9 @@ test-sse41: .venv-test/ready ## Run the engine's tests as on a CPU without AVX
 test-onednn: .venv-test/ready build/onednn ## Run them on conda-forge's oneDNN 3.13 (needs micromamba)
 	$(call in,test) BIGDL_IR_ONEDNN="$(CURDIR)/build/onednn/lib/libdnnl.so.3" \
 		python -m pytest $(PYTEST_ARGS) $(ENGINE_TESTS)
+
+test-sanitizers: .venv-test/ready ## Run the core under AddressSanitizer and ThreadSanitizer
+	$(call in,test) python tests/core/sanitize.py build/sanitize
 
 test-git-install: .venv-test/ready ## Install HEAD from its git URL, and run the main job
 	$(call in,test) BIGDL_IR_INSTALL_FROM="git+file://$(CURDIR)" \

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+import warnings
 
 import resnet
 import sample_photos
@@ -15,6 +16,7 @@ TIMED_ROWS = 600
 
 
 def local_spark():
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
     os.environ["PYSPARK_PYTHON"] = sys.executable
     settings = {
         "spark.driver.host": "127.0.0.1",
