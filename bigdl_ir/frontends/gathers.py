@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigdl_ir.frontends.operands import like
-from bigdl_ir.ir import Array, Builder, IRElement, Shape, Size, Value, ops, shaping
+from bigdl_ir.ir import Array, Builder, Dim, IRElement, Shape, Size, Value, ops, shaping
 from bigdl_ir.ir.dims import at_most, product
 
 #: How many operators may lie between a look-up and the ranges that its indices are made from.
@@ -170,12 +170,15 @@ def _view(
     spans = []
     for ramp, size in zip(ramps, x.type.shape[axis:], strict=False):
         nest = _nest(ramp, shape)
-        start = ramp.start + size if from_end and at_most(ramp.start, -1) else ramp.start
-        if nest is None or not at_most(0, start):
+        if nest is None:
             return None
+        start, count = ramp.start, product(shape[inner] for inner in nest)
         step = ramp.steps[nest[-1]] if nest else 1
-        count = product(shape[inner] for inner in nest)
-        if not isinstance(step, int) or step < 1 or at_most(size, start + (count - 1) * step):
+        last = start + (count - 1) * step
+        if from_end and at_most(last, -1):
+            start, last = start + size, last + size
+        regular = count * step == size if isinstance(step, Dim) else step > 0
+        if not regular or not at_most(0, start) or at_most(size, last):
             return None
         order += nest
         spans.append((start, count, step))
@@ -183,8 +186,7 @@ def _view(
         return None
     before, after = x.type.shape[:axis], x.type.shape[axis + len(ramps) :]
     for at, span in enumerate(spans, axis):
-        if span != (0, x.type.shape[at], 1):
-            x = b.add(ops.Slice(at, *span), x)
+        x = _strided(b, x, at, *span)
     if order != sorted(order):
         x = shaping.reshape(b, x, (*before, *(shape[inner] for inner in order), *after))
         moved = (axis + order.index(inner) for inner in sorted(order))
@@ -192,6 +194,17 @@ def _view(
     kept = tuple(size if inner in order else 1 for inner, size in enumerate(shape))
     x = shaping.reshape(b, x, (*before, *kept, *after))
     return x if kept == shape else b.add(ops.Expand((*before, *shape, *after)), x)
+
+
+def _strided(b: Builder, x: Value, axis: int, start: Size, count: Size, step: Size) -> Value:
+    before, (size, *after) = x.type.shape[:axis], x.type.shape[axis:]
+    if (start, count, step) == (0, size, 1):
+        return x
+    if isinstance(step, int) and count * step != size:
+        return b.add(ops.Slice(axis, start, count, step), x)
+    # The same place in each of `count` blocks, which may be rows.
+    blocks = shaping.reshape(b, x, (*before, count, step, *after))
+    return shaping.squeeze(b, b.add(ops.Slice(axis + 1, start, 1), blocks), [axis + 1])
 
 
 def _nest(ramp: Ramp, shape: Shape) -> list[int] | None:

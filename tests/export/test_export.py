@@ -117,7 +117,8 @@ def scattered(b, x):
 
 STRIDED, KERNEL, PADS = {"strides": (2, 2)}, noise(4, 2, 3, 3), ((0, 0), (0, 0), (2, 1), (0, 3))
 UNARY = [ops.Gelu(), ops.Gelu(tanh=True), ops.Silu(), ops.Mish(), ops.HardSwish(), ops.Elu(0.5),
-         ops.HardSigmoid(), ops.Clip(high=0.5), ops.Expm1(), ops.Log1p(), ops.IsNaN(), ops.LayerNorm(),
+         ops.HardSigmoid(), ops.Clip(high=0.5), ops.Expm1(), ops.Log1p(), ops.IsNaN(),
+         ops.LayerNorm(),
          ops.Softmax((1, 3)), ops.Softmax((1, 3), log=True), ops.Softmax((2,), log=True),
          ops.LRN(3, 0.5), ops.LRN(4, 0.5), ops.Reduce("prod", (1,)), ops.Reduce("max", (2, 3)),
          ops.ArgMax(1, last=True), ops.Cumulative("sum", 2), ops.Slice(1, 3, 2, -2),

@@ -40,23 +40,20 @@ def passes(case, model, inputs):
     return True
 
 
-def test_node_tests_pass_or_are_refused(cases):
-    passed = {case.name for case in cases if passes(case, case.model, case.data_sets[0][0])}
-    assert len(passed) >= 1300
-
-
-def test_node_tests_with_their_shapes_and_weights_stored_in_the_model(cases):
+def with_stored_operands(case):
     """Real models hold as constants what the node tests feed: axes, sizes, bounds, weights."""
-    passed = 0
-    for case in cases:
-        first, *others = case.data_sets[0][0] or [None]
-        plain = all(isinstance(value, np.ndarray | np.generic) for value in others)
-        if others and plain and "expanded" not in case.name:
-            model = onnx.ModelProto.FromString(case.model.SerializeToString())
-            for port, value in zip(model.graph.input[1:], others, strict=True):
-                model.graph.initializer.append(numpy_helper.from_array(np.array(value), port.name))
-            passed += passes(case, model, [first])
-    assert passed >= 800
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    for port, value in list(zip(model.graph.input, case.data_sets[0][0], strict=True))[1:]:
+        if isinstance(value, np.ndarray | np.generic):
+            model.graph.initializer.append(numpy_helper.from_array(np.array(value), port.name))
+    return model
+
+
+def test_node_tests_pass_or_are_refused(cases):
+    refused = [case for case in cases if not passes(case, case.model, case.data_sets[0][0])]
+    assert len(cases) - len(refused) >= 1400
+    again = [passes(c, with_stored_operands(c), c.data_sets[0][0][:1]) for c in refused]
+    assert sum(again) >= 200
 
 
 def test_there_are_nine_light_models():

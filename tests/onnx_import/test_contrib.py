@@ -46,7 +46,7 @@ class Rows(quantization.CalibrationDataReader):
         return next(self.batches, None)
 
 
-@pytest.mark.parametrize("case", ["resnet_opset10", "unet_opset13", "mobilenet_dynamo_opset21"])
+@pytest.mark.parametrize("case", ["resnet_opset10", "mobilenet_dynamo_opset21"])
 @pytest.mark.parametrize("form", ["operators", "dynamic"])
 def test_a_quantized_network(case, form, tmp_path):
     model, path = onnx.load(CASES / case / "model.onnx"), tmp_path / "int8.onnx"

@@ -33,15 +33,18 @@ def test_operator(node):
 
 
 def test_an_imputer_fills_in_nan():
-    model = parse("(float[N,3] x) => (float[] y) { y = ai.onnx.ml.Imputer"
-                  "<imputed_value_floats=[7.0,8.0,9.0], replaced_value_float=nan>(x) }")  # fmt: skip
+    model = parse("""(float[N,3] x) => (float[] y) {
+        y = ai.onnx.ml.Imputer<imputed_value_floats=[7.0,8.0,9.0], replaced_value_float=nan>(x)
+    }""")
     assert_like_onnxruntime(model, np.float32([[1, np.nan, 3], [np.nan, 5, 6]]))
 
 
 def classifier(labels, transform, label_type):
     keys = labels.replace("_ints", "_int64s")
-    return parse(f"""(float[N,3] x) => ({label_type}[N] label, seq(map({label_type}, float)) chances) {{
-        raw, scores = ai.onnx.ml.LinearClassifier<{WEIGHTS}, {labels}, post_transform="{transform}">(x)
+    outputs = f"{label_type}[N] label, seq(map({label_type}, float)) chances"
+    return parse(f"""(float[N,3] x) => ({outputs}) {{
+        raw, scores = ai.onnx.ml.LinearClassifier
+            <{WEIGHTS}, {labels}, post_transform="{transform}">(x)
         label = Identity(raw)
         chances = ai.onnx.ml.ZipMap<{keys}>(scores)
     }}""")
@@ -59,7 +62,7 @@ def test_string_labels_are_refused_with_a_way_out_that_works():
     with pytest.raises(bi.BigDLError, match=r"outputs=.*TopK\(1, labels=\['a', 'b', 'c'\]\)"):
         bi.load(model)
     named = bi.compile(bi.load(model, outputs=["chances"]), postprocess=bi.TopK(1, labels=[*"abc"]))
-    assert [row[0]["label"] for row in named.predict(x)] == list(run_onnxruntime(model, x)[0])
+    assert list(named.predict(x)["label"].ravel()) == list(run_onnxruntime(model, x)[0])
 
 
 def test_an_unknown_category_is_an_error_where_the_model_says_so():

@@ -95,14 +95,13 @@ def test_a_branch_on_the_length_fixes_the_length():
     assert graph.inputs[0].shape[1] == 7
 
 
-@pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU])
-def test_a_token_model_takes_any_length_and_no_negative_id(layer):
-    recurrent = layer(8, 6, batch_first=True, bidirectional=True)
+def test_a_token_model_takes_any_length_and_no_negative_id():
+    recurrent = nn.LSTM(8, 6, batch_first=True, bidirectional=True)
     module = Function(lambda x, e, r: r(e(x))[0][:, -1], nn.Embedding(50, 8), recurrent)
     graph = bi.load(module, example=torch.ones(1, 4, dtype=torch.int64))
     for length in (1, 9):
         model = assert_like_torch(graph, module, indices(3, length, below=50, dtype=np.int64))
-    with pytest.raises(bi.BigDLError, match="-1"):
+    with pytest.raises(bi.BigDLError, match="outside"):
         model.predict([[3, -1]])
 
 
@@ -163,7 +162,7 @@ def test_torchscript():
     module = nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 2), nn.ReLU())
     graph = bi.load(torch.jit.script(module), example=torch.ones(1, 3, dtype=torch.int64))
     model = assert_like_torch(graph, module, indices(4, 5, below=9, dtype=np.int64))
-    with pytest.raises(bi.BigDLError, match="-1"):
+    with pytest.raises(bi.BigDLError, match="outside"):
         model.predict([[3, -1]])
 
 

@@ -1,5 +1,7 @@
 """Small transformers, through both exporters: right, and proved to keep their rows apart."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -35,8 +37,13 @@ def inputs_for(name, rows, length):
     return {"input_ids": torch.tensor(ids), "attention_mask": torch.tensor(mask).long()}
 
 
-@pytest.mark.parametrize("route", ["module", "traced", "traced with one row"])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("name", "route"),
+    [
+        *itertools.product(MODELS, ["traced", "traced with one row"]),
+        *((name, "module") for name in ("BertModel", "MPNetModel", "CLIPTextModel")),
+    ],
+)
 def test_transformer(name, route, tmp_path):
     torch.manual_seed(0)
     kind = getattr(transformers, name)

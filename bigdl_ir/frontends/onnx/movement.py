@@ -82,6 +82,8 @@ def flatten(b: Builder, node: SourceNode, x: Value) -> Value:
 def squeeze(b: Builder, node: SourceNode, x: Value, given: Value | None = None) -> Value:
     """Without axes, a dynamic size stays: a batch of one row is still a batch."""
     axes = integers(b, node, "axes", given)
+    if not all(may_equal(x.type.shape[axis], 1) for axis in axes):
+        raise ShapeError(f"the axes {list(axes)} of {x.type} must have size 1")
     return shaping.squeeze(b, x, axes or [i for i, n in enumerate(x.type.shape) if n == 1])
 
 

@@ -62,7 +62,7 @@ def read_model(model: ModelProto, folder: Path | None, options: LoadOptions) -> 
     inputs = [port for port in model.graph.input if port.name not in stored]
     given = options.shapes_for([port.name for port in inputs])
     if options.outputs:
-        _check_names(model.graph, outputs)
+        _check_outputs(model.graph, outputs)
         read = {*outputs, *(name for node in nodes for name in reads(node))}
         inputs = [port for port in inputs if port.name in read]
     tensors = Tensors(folder)
@@ -110,7 +110,7 @@ def _check_precision(inputs: Sequence[ValueInfoProto], nodes: Sequence[NodeProto
                 )
 
 
-def _check_names(graph: GraphProto, outputs: Sequence[str]) -> None:
+def _check_outputs(graph: GraphProto, outputs: Sequence[str]) -> None:
     names = [port.name for port in (*graph.initializer, *graph.input)]
     names += [name for node in graph.node for name in node.output]
     if unknown := sorted(set(outputs) - set(names)):

@@ -9,15 +9,21 @@ from typing import Any
 
 import sympy
 import torch
+from torch.export._patches import (
+    register_gru_while_loop_decomposition,
+    register_lstm_while_loop_decomposition,
+)
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from bigdl_ir.errors import UnsupportedError
 from bigdl_ir.frontends import onnx
+from bigdl_ir.frontends.onnx.registry import integers
 from bigdl_ir.frontends.options import LoadOptions
+from bigdl_ir.frontends.registry import SourceNode
 from bigdl_ir.frontends.torch.call import FlatCall
 from bigdl_ir.frontends.torch.sizes import Plan
-from bigdl_ir.ir import IRElement, IRGraph, ops
+from bigdl_ir.ir import Builder, IRElement, IRGraph, Value, ops, shaping
 
 
 def capture(
@@ -36,6 +42,7 @@ def capture(
                 f"PyTorch cannot export it ({type(cause).__name__}: {reason}); "
                 "torch.onnx.export(module, example) shows where"
             ) from error
+        operators = {"Squeeze": _squeeze, **(operators or {})}
         graph = onnx.read(path, LoadOptions(shapes=plan.fixing(fixed), operators=operators))
     results = dict(zip(call.output_names, graph.results.values(), strict=True))
     return IRGraph(graph.inputs, _with_strict_embeddings(call, graph), results), conditions
@@ -44,7 +51,12 @@ def capture(
 def _export(call: FlatCall, plan: Plan, path: Path) -> tuple[set[str], list[Any]]:
     """Write the file, and give the sizes that had to be fixed and the conditions on the rest."""
     dynamic = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in plan.axes.values())
-    with _PlainBags():
+    # The exporter lets go of its own patches for recurrent layers too early, and fixes the length.
+    with (
+        _PlainBags(),
+        register_lstm_while_loop_decomposition(),
+        register_gru_while_loop_decomposition(),
+    ):
         program: Any = torch.onnx.export(
             call,
             tuple(plan.example(call)),
@@ -117,6 +129,12 @@ class _PlainBags(TorchFunctionMode):
                 combine = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax}[given["mode"]]
                 return combine(functional.embedding(given["input"], given["weight"]), 1)
         return function(*args, **kwargs)
+
+
+def _squeeze(b: Builder, node: SourceNode, x: Value, given: Value | None = None) -> Value:
+    """PyTorch leaves an axis alone unless its size is 1, but exports the squeeze all the same."""
+    axes = integers(b, node, "axes", given) or range(x.type.rank)
+    return shaping.squeeze(b, x, [axis for axis in axes if x.type.shape[axis] == 1])
 
 
 def _with_strict_embeddings(call: FlatCall, graph: IRGraph) -> list[IRElement]:

@@ -111,7 +111,13 @@ def check_other_sizes(
         trials.append(sizes | {"batch": sizes["batch"] + 1})  # the batch was fixed, and is freed
     trials += [trial for condition in conditions for trial in _violations(condition, sizes)]
     for trial in {tuple(trial.items()): trial for trial in trials}.values():
-        _compare(call, graph, trial)
+        if not _agrees(call, graph, trial):
+            raise SizeDependenceError(
+                f"its Python code does something else at {trial} than on the example, or may; "
+                "take the branch or the number that depends on a size out of forward"
+                if trial
+                else "its export does not give the module's own answer"
+            )
 
 
 def _violations(condition: Any, sizes: dict[str, int]) -> Iterator[dict[str, int]]:
@@ -132,29 +138,23 @@ def _violations(condition: Any, sizes: dict[str, int]) -> Iterator[dict[str, int
                 yield sizes | {symbol.name: found}
 
 
-def _compare(call: FlatCall, graph: IRGraph, sizes: dict[str, int]) -> None:
+def _agrees(call: FlatCall, graph: IRGraph, sizes: dict[str, int]) -> bool:
     types = [port.type.specialized(sizes) for port in graph.inputs]
-    problem = f"its Python code does something else at {sizes} than on the example"
     if sizes and sum(static(t.size for t in types)) > MAX_TRIAL_ELEMENTS:
-        problem = f"its Python code may do something else at {sizes} than on the example"
-    else:
-        tensors = [_resized(x, t.shape) for x, t in zip(call.example.values(), types, strict=True)]
-        tensors = [_varied(tensor) for tensor in tensors]
+        return False
+    plain = [_resized(x, t.shape) for x, t in zip(call.example.values(), types, strict=True)]
+    for tensors in (list(map(_varied, plain)), plain):
         try:
             expected = call.run(tensors)
         except Exception:
-            return  # the module has no answer to differ from
+            continue
         try:
             actual = graph.run(*(tensor.numpy() for tensor in tensors))
         except BigDLError:
-            return
+            return any(size == 1 for name, size in sizes.items() if name != "batch")  # too short
         arrays = actual if isinstance(actual, tuple) else (actual,)
-        if len(arrays) == len(expected) and all(map(_close, arrays, expected.values())):
-            return
-    raise SizeDependenceError(
-        f"{problem}, and a graph can hold only one of the two; "
-        "take the branch or the number that depends on a size out of forward"
-    )
+        return len(arrays) == len(expected) and all(map(_close, arrays, expected.values()))
+    return True  # the module has no answer to differ from
 
 
 def _close(actual: Array, expected: Tensor) -> bool:
@@ -176,7 +176,13 @@ def _resized(tensor: Tensor, shape: Sequence[Any]) -> Tensor:
 
 
 def _varied(tensor: Tensor) -> Tensor:
-    """On an example of zeros, different functions would agree."""
-    if not tensor.is_floating_point() or tensor.any():
+    """On an example of zeros or ones, different functions would agree."""
+    if tensor.min() != tensor.max():
         return tensor
-    return torch.rand(tensor.shape, generator=torch.Generator().manual_seed(0))
+    generator = torch.Generator().manual_seed(0)
+    if tensor.is_floating_point():
+        return torch.rand(tensor.shape, generator=generator)
+    varied = torch.randint(2, tensor.shape, generator=generator).to(tensor.dtype)
+    if varied.ndim > 1:
+        varied[:, 0] = 1  # a mask must leave each row something to attend to
+    return varied
