@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -24,6 +25,8 @@ _ROLES = {"mask": "mask", "types": "type|segment", "positions": "position", "ids
 #: Rows are sorted by length within windows of this many.
 _WINDOW = 16_384
 _BATCH_TOKENS = 8192
+#: One more pass through the weights, with its Program, costs about as much as this many tokens.
+_TOKENS_A_PASS = 48
 
 
 class _Tokens(NamedTuple):
@@ -113,15 +116,16 @@ class Text:
         pads = "mask" in roles and _can_trim(graph)
         tokenized = self._tokenized(columns, limit, faults)
         while window := sorted(islice(tokenized, _WINDOW), key=lambda tokens: len(tokens.ids)):
+            lengths = [len(tokens.ids) for tokens in window]
+            if pads or isinstance(size, int):
+                lengths = [
+                    size if isinstance(size, int) else min(limit, _rounded_up(n)) for n in lengths
+                ]
             while window:
-                longest = len(window[-1].ids)
-                if isinstance(size, int):
-                    length, step = size, rows_per_pass({})
-                else:
-                    length = min(limit, _rounded_up(longest)) if pads else longest
-                    step = rows_per_pass({str(size): length})
-                group = _take(window, length, step, pads or isinstance(size, int))
-                yield self._batch(graph, roles, group, length)
+                step = rows_per_pass(dict.fromkeys(symbols_of([size]), lengths[-1]))
+                count = _group_size(lengths, step, pads)
+                yield self._batch(graph, roles, window[-count:], lengths[-1])
+                del window[-count:], lengths[-count:]
 
     def _limit(self, graph: IRGraph) -> int:
         size = graph.inputs[0].shape[1]
@@ -191,18 +195,22 @@ def _rounded_up(length: int) -> int:
     return -(-length // step) * step
 
 
-def _take(window: list[_Tokens], length: int, step: int, pads: bool) -> list[_Tokens]:
-    """Remove the longest rows that suit `length`; shorter ones fill up the last micro-batch."""
-    group = [window.pop()]
-    while window:
-        own = len(window[-1].ids)
-        suits = (_rounded_up(own) if pads else own) >= length
-        if len(group) % step == 0 and len(group) * length >= _BATCH_TOKENS:
-            break
-        if not suits and not (pads and len(group) % step):
-            break
-        group.append(window.pop())
-    return group
+def _group_size(lengths: Sequence[int], step: int, pads: bool) -> int:
+    """How many of the last rows run together, given their ascending padded lengths.
+
+    Those of the longest length do. Shorter ones join if for little padding they complete a
+    micro-batch of `step` rows, or half of one, and so on: the engine runs powers of two.
+    """
+    longest = lengths[-1]
+    count = min(
+        len(lengths) - bisect_left(lengths, longest), step * -(-_BATCH_TOKENS // (step * longest))
+    )
+    while pads and count % step:
+        filled = count + -count % step
+        if filled <= len(lengths) and filled * longest - sum(lengths[-filled:]) <= _TOKENS_A_PASS:
+            return filled
+        step = max(1, step // 2)
+    return count
 
 
 def _can_trim(graph: IRGraph) -> bool:

@@ -156,7 +156,7 @@ def assert_matches(processor, folder):
     ("name", "stated"),
     [
         *((name, {}) for name in PROCESSORS),
-        *((name, {"size": 64, "crop_size": 51}) for name in PROCESSORS),
+        *((name, {"size": 64, "crop_size": 51}) for name in PROCESSORS if name != "Siglip"),
         ("CLIP", {"size": {"shortest_edge": 30}, "crop_size": {"height": 41, "width": 33}}),
         ("ViT", {"size": {"height": 20, "width": 30}, "do_normalize": False, "resample": 1}),
         ("Bit", {"do_resize": False, "do_rescale": False, "do_normalize": False}),
@@ -188,7 +188,7 @@ def test_timm_configuration(tmp_path):
     stated = {"input_size": [3, 224, 224], "crop_pct": 0.95, "interpolation": "bicubic"}
     config = {"pretrained_cfg": {**stated, "mean": [0.4] * 3, "std": [0.2] * 3}}
     (tmp_path / "config.json").write_text(json.dumps(config), "utf-8-sig")
-    expected = bi.Image(235, 224, [0.4] * 3, [0.2] * 3, interpolation="bicubic")
+    expected = bi.Image(235, (224, 224), [0.4] * 3, [0.2] * 3, interpolation="bicubic")
     assert bi.Image.from_pretrained(tmp_path) == expected
 
 

@@ -61,7 +61,7 @@ def test_little_padding_and_few_lengths():
     texts = [words(n) for n in np.random.default_rng(0).integers(20, 254, size=1500)]
     masks = [batch.inputs[1] for batch in batches(model, texts)]
     assert sum(map(len, masks)) == len(texts)
-    assert sum(mask.sum() for mask in masks) > 0.93 * sum(mask.size for mask in masks)
+    assert sum(mask.sum() for mask in masks) > 0.96 * sum(mask.size for mask in masks)
     assert len({mask.shape[1] for mask in masks}) <= 40
 
 
