@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from bigdl_ir.ir import Builder, IRElement, IRGraph, Value, ops
-from bigdl_ir.quantize.layers import MOVES, Layer, Source, feeders
+from bigdl_ir.quantize.layers import MOVES, Layer, Source, feeders, shortcuts
 from bigdl_ir.quantize.ranges import Rounding
 
 
@@ -16,7 +16,7 @@ class Plan:
     graph: IRGraph
     elements: Mapping[str, IRElement]
     roundings: Mapping[Source, Rounding]
-    #: Each int8 form's own error, as a share of its outputs' size.
+    #: Each int8 form's own error, as a share of its outputs' spread.
     errors: Mapping[str, float | None]
 
     def assemble(self, chosen: Sequence[Layer]) -> IRGraph:
@@ -50,7 +50,7 @@ class Plan:
         for element in graph.elements:
             for name in element.inputs:
                 readers[name].append(element)
-        stored = {}
+        stored, sums = {}, shortcuts(graph, layers)
         for source in {layer.source for layer in layers.values() if layer.source}:
             name, rounding = source.value, self.roundings[source]
             if source.per_row or rounding.gain is not None or name in graph.results.values():
@@ -63,6 +63,9 @@ class Plan:
             )
             if content and layers.keys() & feeders(graph, name):
                 stored[name] = rounding
+                for shortcut in sums.keys() & feeders(graph, name):
+                    if Source(shortcut, False) in self.roundings:
+                        stored[shortcut] = self.roundings[Source(shortcut, False)]
                 while isinstance(graph.producers[name].op, MOVES):
                     name = graph.producers[name].inputs[0]
                     stored[name] = rounding

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from bigdl_ir.ir import IRElement, IRGraph
 from bigdl_ir.quantize.assemble import Plan
 from bigdl_ir.quantize.equalize import divide_inputs, equalize, explicit_gain
-from bigdl_ir.quantize.layers import Layer, Source, table_of
+from bigdl_ir.quantize.layers import Layer, Source, shortcuts, table_of
 from bigdl_ir.quantize.progress import progress
 from bigdl_ir.quantize.ranges import (
     Rounding,
@@ -23,10 +23,11 @@ def plan_from_rows(
     graph: IRGraph, layers: Sequence[Layer], batches: Sequence[Batch], threads: int | None
 ) -> Plan:
     readers = _readers(graph, layers)
-    extents = measure_extents(graph, list(readers), batches, threads)
+    summed = [Source(name, False) for name in shortcuts(graph, {layer.name for layer in layers})]
+    extents = measure_extents(graph, [*readers, *summed], batches, threads)
     extents = {s: extent.tamed(importance_of(readers[s])) for s, extent in extents.items()}
     graph, extents = equalize(graph, extents)
-    roundings = {}
+    roundings = {s: Rounding(bounds=best_bounds(extents[s], importance_of([]))) for s in summed}
     readers = _readers(graph, layers)
     for source, elements in readers.items():
         extent = extents[source]

@@ -20,8 +20,9 @@ from bigdl_ir.quantize.ranges import Extent, importance_of
 STRENGTH, DEPTHWISE_STRENGTH = 0.5, 0.75
 #: A channel that calibration barely saw counts as this share of a typical one.
 QUIET_SHARE = 1 / 2
-#: A multiplication of its own must divide the rounding noise's power by this much.
-WORTH_A_STEP, WORTH_A_STEP_PER_ROW = 16, 256
+#: Gains risk clipping on unseen rows, so they must divide the rounding noise's power by this much;
+#: and by more if they need a multiplication of their own.
+WORTH_FOLDING, WORTH_A_STEP, WORTH_A_STEP_PER_ROW = 3, 16, 256
 
 
 @dataclass
@@ -49,10 +50,10 @@ def equalize(
             continue
         readers = [elements[name] for name in stream.readers]
         reaches = [extents[source].reach for source in sources]
-        if stream.capped:
-            gain = _gain_under_cap(np.max(reaches, 0))
-        else:
-            gain = _gain(np.max([reach / (reach.max() or 1) for reach in reaches], 0), readers)
+        reach = np.max([each / (each.max() or 1) for each in reaches], 0)
+        gain = _gain_under_cap(reach) if stream.capped else _gain(reach, readers)
+        if not _repays(gain, reach, readers, WORTH_FOLDING):
+            continue
         for name in stream.readers:
             elements[name] = divide_inputs(elements[name], gain)
         for name in stream.writers:
@@ -65,17 +66,12 @@ def explicit_gain(
     graph: IRGraph, source: Source, extent: Extent, readers: list[IRElement]
 ) -> Array | None:
     """A gain to multiply the source by, if its channels are still uneven enough to repay that."""
-    reach, importance = extent.reach, importance_of(readers)
-    gain = _gain(reach, readers)
+    gain = _gain(extent.reach, readers)
     producer = graph.producers.get(source.value)
     if source.per_row and producer and isinstance(producer.op, ops.LayerNorm):
         return gain  # a few channels stand out in every token
-
-    def noise(gain: Array) -> float:
-        return float(np.square((reach * gain).max() * importance / gain).sum())
-
     needed = WORTH_A_STEP_PER_ROW if source.per_row else WORTH_A_STEP
-    return gain if noise(gain) * needed < noise(np.ones_like(gain)) else None
+    return gain if _repays(gain, extent.reach, readers, needed) else None
 
 
 def divide_inputs(layer: IRElement, gain: Array) -> IRElement:
@@ -88,6 +84,12 @@ def divide_inputs(layer: IRElement, gain: Array) -> IRElement:
 
 def _multiply_outputs(layer: IRElement, gain: Array) -> IRElement:
     return replace(layer, weights={key: (w.T * gain).T for key, w in layer.weights.items()})
+
+
+def _repays(gain: Array, reach: Array, readers: list[IRElement], factor: float) -> bool:
+    importance = importance_of(readers)
+    before, after = (np.square((reach * g).max() * importance / g).sum() for g in (1, gain))
+    return bool(after * factor < before)
 
 
 def _gain(reach: Array, readers: list[IRElement]) -> Array:

@@ -50,7 +50,10 @@ def find_layers(graph: IRGraph, sizes: Mapping[str, int]) -> list[Layer]:
     products = [e for e in sized.elements if isinstance(e.op, ops.Conv | ops.Linear)]
     total_work = work(sized)
     total_weights = sum(e.weights["weight"].size for e in products if "weight" in e.weights)
-    is_transformer = any(isinstance(e.op, ops.LayerNorm | ops.Attention) for e in graph.elements)
+    # A scale for each vector never clips. It costs two passes, which only a plain MLP would feel.
+    is_mlp = not any(
+        isinstance(e.op, ops.Conv | ops.LayerNorm | ops.Attention) for e in graph.elements
+    )
     layers = []
     for element in sized.elements:
         if table_of(graph, element) is not None:
@@ -58,7 +61,7 @@ def find_layers(graph: IRGraph, sizes: Mapping[str, int]) -> list[Layer]:
         elif isinstance(element.op, ops.Conv | ops.Linear):
             x = element.inputs[0]
             per_row = isinstance(element.op, ops.Linear) and (
-                is_transformer or graph.types[x].shape[:-1] != (BATCH,)
+                not is_mlp or graph.types[x].shape[:-1] != (BATCH,)
             )
             obstacle = _obstacle(element)
             if not obstacle and isinstance(element.op, ops.Linear):
@@ -116,6 +119,26 @@ def feeders(graph: IRGraph, value: str) -> Iterator[str]:
             yield element.name
         elif isinstance(element.op, (ops.Unary, ops.Add, *MOVES)):
             pending.extend(name for name in element.inputs if graph.uses[name] == 1)
+
+
+def shortcuts(graph: IRGraph, layers: Collection[str]) -> dict[str, str]:
+    """Where two of these convolutions meet in a sum: the shortcut's name, and the other's.
+
+    The other adds itself onto the shortcut, which is quicker if that is already uint8.
+    """
+    found = {}
+    for element in graph.elements:
+        if isinstance(element.op, ops.Add) and all(
+            name in layers
+            and graph.uses[name] == 1
+            and graph.types[name] == graph.types[element.name]
+            for name in element.inputs
+        ):
+            pair = [graph.producers[name] for name in element.inputs]
+            if all(isinstance(layer.op, ops.Conv) for layer in pair):
+                other, shortcut = sorted(pair, key=lambda layer: graph.uses[layer.inputs[0]])
+                found[shortcut.name] = other.name
+    return found
 
 
 def worthwhile(graph: IRGraph, layers: Collection[Layer]) -> list[Layer]:

@@ -18,7 +18,7 @@ from bigdl_ir.quantize.sample import Batch
 WILD = 32
 #: We see only the peak of each channel of a row; its neighbours clip with it, and large
 #: activations carry more of the answer than their squares say.
-CLIPPING_WEIGHT = 16
+CLIPPING_WEIGHT = 128
 
 
 @dataclass(frozen=True)
@@ -71,9 +71,9 @@ class Extent:
 
 
 def importance_of(readers: Iterable[IRElement]) -> Array:
-    """How much a unit of error in each input channel moves these layers' outputs."""
-    squares = (np.square(by_group(e), dtype=np.float64).sum((1, 3)).ravel() for e in readers)
-    return np.asarray(np.sqrt(sum(squares)))
+    """How much a unit of error in each input channel moves these layers' outputs; 1 if none."""
+    squares = [np.square(by_group(e), dtype=np.float64).sum((1, 3)).ravel() for e in readers]
+    return np.asarray(np.sqrt(sum(squares)) if squares else 1.0)
 
 
 def activations(
@@ -115,7 +115,7 @@ def measure_extents(
 
 def best_bounds(extent: Extent, importance: Array) -> tuple[float, float]:
     """The range for which rounding and clipping together move the readers' outputs least."""
-    weights = np.square(importance)
+    weights = np.broadcast_to(np.square(importance), extent.highs.shape[1:])
     rounding = weights.sum() * len(extent.highs) * extent.cells / (12 * 255**2)
     shares = np.geomspace(1, 1 / 8, 32)
 

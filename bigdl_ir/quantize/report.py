@@ -21,7 +21,7 @@ class LayerReport:
     kind: str
     precision: str
     reason: str
-    #: The error that int8 makes, or would make, in this layer alone, as a share of its outputs.
+    #: The error that int8 makes, or would make, in this layer alone, over its outputs' spread.
     error: float | None = None
 
 

@@ -79,7 +79,7 @@ def measure_moments(
 
 
 def round_layer(layer: IRElement, moments: Moments | None) -> tuple[IRElement, float | None]:
-    """The int8 layer, and its error as a share of its outputs' size, where that can be measured."""
+    """The int8 layer, and its error as a share of its outputs' spread, where that can be measured."""
     grouped = by_group(layer)
     scale = _scales(grouped)
     real = grouped.reshape(*grouped.shape[:2], -1)
@@ -92,7 +92,8 @@ def round_layer(layer: IRElement, moments: Moments | None) -> tuple[IRElement, f
         bias = shift.ravel() if bias is None else bias + shift.ravel()
         exact_inputs, rounded_inputs = np.concatenate(moments.kept, 3)
         wanted = real @ exact_inputs
-        size = np.linalg.norm(wanted.astype(np.float64)) or 1
+        varying = wanted - wanted.mean(2, np.float64, keepdims=True)
+        size = np.linalg.norm(varying) or np.linalg.norm(wanted) or 1
         error = float(np.linalg.norm(rounded @ rounded_inputs + shift - wanted) / size)
     weight = steps.astype(np.int8).reshape(layer.weights["weight"].shape)
     weights = {"weight": weight, "scale": scale.ravel(), **({} if bias is None else {"bias": bias})}

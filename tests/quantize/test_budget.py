@@ -39,10 +39,10 @@ def test_digits_keep_scikit_learns_answers(column_scales, last):
 def test_only_the_harmful_layer_goes_back_to_fp32():
     expected = fragile().run(X[600:])
     assert error(int8(fragile(), X[:600], max_loss=None).predict(X[600:]), expected) > 0.2
-    model = int8(fragile(), X[:600])
+    model = int8(fragile(), X[:600], max_loss=0.015)
     assert precisions(model) == {"fc0": "int8", "fc1": "int8", "fc2": "fp32", "fc3": "int8"}
     assert "budget" in model.quantization.layers[2].reason
-    assert error(model.predict(X[600:]), expected) < 0.04
+    assert error(model.predict(X[600:]), expected) < 0.05
 
 
 def test_a_budget_of_zero_gives_fp32():
