@@ -53,3 +53,5 @@ endforeach()
 nanobind_add_module(_core NOMINSIZE bigdl_ir/runtime/binding.cpp)
 target_link_libraries(_core PRIVATE bigdl_core)
 install(TARGETS _core LIBRARY DESTINATION bigdl_ir/runtime)
+
+add_subdirectory(jvm-bridge)

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from bigdl_ir import runtime
 from bigdl_ir.ir import Array
 
 #: Takes a model's inputs by position, and gives its first output.
@@ -36,6 +37,13 @@ def error(actual: Array, expected: Array) -> float:
     """The largest difference, as a share of the expected output's range."""
     assert actual.shape == expected.shape, f"{actual.shape} is not {expected.shape}"
     return float(np.abs(actual - expected).max() / np.ptp(expected))
+
+
+def peak_gflops() -> float:
+    """What one core does when it does nothing but multiply and add."""
+    start = time.perf_counter()
+    flops: float = runtime.core().peak_flops(10**7)
+    return flops / (time.perf_counter() - start) / 1e9
 
 
 def in_batches(run: Runner, inputs: Sequence[Array], size: int) -> Array:

@@ -127,12 +127,7 @@ class Engine:
         while len(runs) < 3 or (time.perf_counter() < deadline and len(runs) < 1000):
             runs.append(np.zeros(len(program.steps)))
             runtime.core().run([(executable.native, 1, 1)], list(inputs), outputs, runs[-1])
-        timed = zip(program.steps, executable.implementations, np.min(runs, 0), strict=True)
-        steps = (
-            reports.StepTime(step.name, step.kind, step.operators, kernel, float(best), step.flops)
-            for step, kernel, best in timed
-        )
-        return reports.Profile(program.rows, tuple(steps))
+        return reports.profile(executable, np.min(runs, 0))
 
     @cached_property
     def _store(self) -> runtime.Store:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from bigdl_ir.program import Step
 from bigdl_ir.runtime import Executable
@@ -52,6 +53,32 @@ class Profile:
         return f"{table}\n{self.rows} rows in {self.seconds * 1e3:.3f} ms, {rate:.0f} GFLOP/s"
 
 
+def profile(executable: Executable, seconds: Sequence[float]) -> Profile:
+    steps = executable.program.steps
+    times = (
+        StepTime(
+            steps[same[0]].name,
+            steps[same[0]].kind,
+            steps[same[0]].operators,
+            kernel,
+            sum(float(seconds[at]) for at in same),
+            sum(steps[at].flops for at in same),
+        )
+        for kernel, same in _joined(executable)
+    )
+    return Profile(executable.program.rows, tuple(times))
+
+
+def _joined(executable: Executable) -> list[tuple[str, list[int]]]:
+    """Each kernel with the steps that it runs for one purpose, such as a layer's bands."""
+    groups: dict[Any, list[int]] = {}
+    kernels = executable.implementations
+    for at, step in enumerate(executable.program.steps):
+        purpose = (step.name, step.kind, step.functions, step.shape)
+        groups.setdefault((kernels[at], purpose), []).append(at)
+    return [(kernel, same) for (kernel, _), same in groups.items()]
+
+
 def is_reference_kernel(implementation: str) -> bool:
     """oneDNN falls back to these without a word, and they are 50 times slower or more."""
     return re.search(r"(^|[+:])ref(_\w+)?(:|$)", implementation) is not None
@@ -59,19 +86,17 @@ def is_reference_kernel(implementation: str) -> bool:
 
 def explanation(executable: Executable) -> str:
     program = executable.program
-    turns = [loop.count for loop in program.loops for _ in loop.steps]
+    steps, turns = program.steps, [loop.count for loop in program.loops for _ in loop.steps]
     lines = [
         (
-            step.name,
-            "+".join(step.operators),
-            step.precision,
-            "x".join(map(str, step.shape)),
-            str(program.rows // count),
-            _kernel(step, implementation),
+            steps[at].name,
+            "+".join(steps[at].operators),
+            steps[at].precision,
+            "x".join(map(str, steps[at].shape)),
+            str(program.rows // turns[at]),
+            _kernel(steps[at], kernel),
         )
-        for step, count, implementation in zip(
-            program.steps, turns, executable.implementations, strict=True
-        )
+        for kernel, [at, *_] in _joined(executable)
     ]
     heading = (
         f"{len(lines)} steps, {program.rows} rows a pass, "

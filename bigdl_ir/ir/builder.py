@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -118,7 +119,8 @@ class Builder:
         return self.array(value)
 
     def _fresh(self, name: str, op: IROperator) -> str:
-        stem = candidate = name or self.scope or type(op).__name__.lower()
+        candidate = name or self.scope or type(op).__name__.lower()
+        stem = re.sub(r"~\d+$", "", candidate)
         while candidate in self._types:
             self._repeats[stem] += 1
             candidate = f"{stem}~{self._repeats[stem]}"

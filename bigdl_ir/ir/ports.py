@@ -32,6 +32,8 @@ def match_inputs(
     ports: Sequence[Port], positional: Sequence[Any], named: Mapping[str, Any]
 ) -> list[Array]:
     """One C-contiguous array for each port, in its element type."""
+    if len(positional) == len(ports) == 1 and not named and type(positional[0]) is np.ndarray:
+        return [convert(ports[0], positional[0])]  # a small model answers in microseconds
     if len(positional) == 1 and isinstance(positional[0], Mapping):
         return match_inputs(ports, [], {**positional[0], **named})
     rest = [port.name for port in ports[len(positional) :]]

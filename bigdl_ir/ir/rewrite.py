@@ -128,6 +128,7 @@ class Rewriter(Builder):
             self._seen[key] = element
             return value
         self._drop_unread([value.name])
+        self.changed = True
         return self.value(twin.name)
 
     def _newest(self, count: int) -> Iterable[str]:

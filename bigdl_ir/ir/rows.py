@@ -113,10 +113,11 @@ def _stride(
                 raise UnsupportedError("may mix rows; if it does not, set row_wise = True on it")
             raise UnsupportedError(f"mixes rows: it works across axis {axis} of {given}")
         places.add((through, inner))
-    if not places and BATCH in result.shape:  # the same for every row
-        places.add((result.shape.index(BATCH), 1))
     if not places and not _has_batch(result.shape):
         return None
+    if not places:  # a value broadcast to the batch, and so the same for every row
+        axis = next(axis for axis, size in enumerate(result.shape) if _has_batch((size,)))
+        places.add((axis, divide_exactly(result.shape[axis], BATCH) or 1))
     if len(places) != 1:
         raise UnsupportedError(f"mixes rows: it pairs them up in {result}")
     [(axis, inner)] = places

@@ -5,17 +5,13 @@ want many rows for each pass over their weights.
 """
 
 import math
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from bigdl_ir.lowering.costs import CACHE_BYTES
+from bigdl_ir.lowering import costs
 from bigdl_ir.lowering.draft import Draft
 from bigdl_ir.lowering.views import Memory, View
-
-#: Each weight from memory should serve this many multiply-adds.
-_WEIGHT_REUSE = int(os.environ.get("X_REUSE", 700))
 
 
 @dataclass
@@ -74,9 +70,9 @@ def _wanted_turns(draft: Draft, most: int) -> int | None:
     if weights is None or not weights.is_constant:
         return None
     turns = most
-    if weights.nbytes > CACHE_BYTES // 16:
+    if weights.nbytes > costs.CACHE_BYTES // 16:
         uses = draft.flops // 2 // weights.size
-        while turns > 1 and uses < _WEIGHT_REUSE * turns:
+        while turns > 1 and uses < costs.WEIGHT_REUSE * turns:
             turns //= 2
     return turns
 
@@ -84,7 +80,7 @@ def _wanted_turns(draft: Draft, most: int) -> int | None:
 def _turns(drafts: Sequence[Draft], rows: int) -> list[int]:
     largest = max((sum(x.nbytes for _, x in d.variables()) for d in drafts), default=0)
     useful = 1
-    while rows % (useful * 2) == 0 and largest > useful * CACHE_BYTES // 2:
+    while rows % (useful * 2) == 0 and largest > useful * costs.CACHE_BYTES // 2:
         useful *= 2
     most = [_most_turns(draft, useful) for draft in drafts]
     wanted = [_wanted_turns(draft, limit) for draft, limit in zip(drafts, most, strict=True)]

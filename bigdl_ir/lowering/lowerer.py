@@ -13,6 +13,7 @@ from bigdl_ir.ir.rows import analyze_rows
 from bigdl_ir.ir.types import evaluate, static
 from bigdl_ir.lowering import costs
 from bigdl_ir.lowering.assembly import assemble
+from bigdl_ir.lowering.bands import in_bands
 from bigdl_ir.lowering.blocking import block_rows
 from bigdl_ir.lowering.copies import remove_copies
 from bigdl_ir.lowering.emitter import LOWERINGS, Context, Emitter, Lowered
@@ -66,7 +67,9 @@ class Lowerer:
             e.label = (port.name, ("output",))
             _write_output(e, e.view(graph.results[port.name]), index, port, fallbacks)
         rows = 1 if self.rows.obstacle else sizes["batch"]
-        constants, arena_bytes, loops = assemble(block_rows(remove_copies(e.drafts), rows))
+        constants, arena_bytes, loops = assemble(
+            in_bands(block_rows(remove_copies(e.drafts), rows))
+        )
         inputs, outputs = (
             tuple(Buffer(static(port.shape), port.dtype) for port in ports)
             for ports in (graph.inputs, graph.outputs)
@@ -166,7 +169,7 @@ def _compressed(array: Array) -> Array:
 
 def _check(e: Emitter, name: str, guard: Guard) -> None:
     x = e.view(name)
-    if not x.size:
+    if not x.size or x.is_constant:  # no row is to blame for a constant
         return
     fault = e.fault(guard.reason, name)
     rows_outermost = fault["row_stride"] == math.prod(x.dims[1:])

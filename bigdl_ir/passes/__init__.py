@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bigdl_ir.ir import IRGraph
+from bigdl_ir.ir import IRGraph, ops
 from bigdl_ir.ir.rewrite import rewrite
 from bigdl_ir.ir.rows import free_batch
 from bigdl_ir.passes import (
@@ -13,6 +13,8 @@ from bigdl_ir.passes import (
     padding,
     quantized,
     simplify,
+    slices,
+    softmax,
     transposes,
 )
 
@@ -21,6 +23,7 @@ _RULES = (
     *simplify.RULES,
     *activations.RULES,
     *layer_norm.RULES,
+    *softmax.RULES,
     *attention.RULES,
     *padding.RULES,
     *affine.RULES,
@@ -33,4 +36,7 @@ def optimize(graph: IRGraph) -> IRGraph:
     if any(type_.dtype in (np.int8, np.uint8) for type_ in graph.types.values()):
         # Layers take their int8 weights first; whatever quantized constant is left then folds.
         graph = rewrite(graph, quantized.RULES)
-    return free_batch(rewrite(graph, _RULES))
+    graph = rewrite(graph, _RULES)
+    if any(isinstance(element.op, ops.Slice) for element in graph.elements):
+        graph = rewrite(graph, slices.RULES)  # last, as it would break up the patterns above
+    return free_batch(graph)

@@ -1,6 +1,6 @@
-"""Recognises GELU, SiLU and hard swish from their pieces, however an exporter arranged them.
+"""Recognises GELU, SiLU, hard swish and Mish from their pieces, however they were arranged.
 
-Each is x * (a + b * gate(p(x))), so the pieces are multiplied out and the coefficients compared.
+Most are x * (a + b * gate(p(x))), so the pieces are multiplied out and the coefficients compared.
 """
 
 import math
@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from bigdl_ir.ir import IRElement, IROperator, Value, ops
 from bigdl_ir.ir.rewrite import Replacement, Rewriter, rule
-from bigdl_ir.passes.matching import scalar
+from bigdl_ir.passes.matching import orders, scalar
 
 #: Coefficients by (power of x, power of the gate).
 Polynomial: TypeAlias = dict[tuple[int, int], float]
@@ -58,6 +58,16 @@ def recognize_activation(element: IRElement, g: Rewriter) -> Replacement:
     return None
 
 
+@rule(ops.Mul)
+def recognize_mish(element: IRElement, g: Rewriter) -> Replacement:
+    for x, gate in orders(g, element):
+        tanh = g.made_by(gate, ops.Tanh)
+        softplus = tanh and g.made_by(*g.operands(tanh), ops.Softplus)
+        if softplus and softplus.inputs == (x.name,):
+            return IRElement(element.name, ops.Mish(), (x.name,))
+    return None
+
+
 def _operands_within(g: Rewriter, value: Value, depth: int) -> Iterator[Value]:
     element = g.made_by(value, *_ARITHMETIC) if depth else None
     for operand in g.operands(element) if element else ():
@@ -99,4 +109,4 @@ def _close(found: Mapping[Any, float] | None, wanted: Mapping[Any, float]) -> bo
     return all(math.isclose(found[key], wanted[key], rel_tol=2e-6) for key in wanted)
 
 
-RULES = (recognize_activation,)
+RULES = (recognize_activation, recognize_mish)

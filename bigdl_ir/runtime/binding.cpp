@@ -130,6 +130,7 @@ NB_MODULE(_core, module) {
     module.def("run", run, "plan"_a, "inputs"_a, "outputs"_a, "seconds"_a = nb::none());
     module.def("map_file", map_file);
     module.def("full_int8_range", [] { return exact_int8_range() == Int8Range::full; });
+    module.def("peak_flops", [](int64_t rounds) { return kernels().peak_flops(rounds); });
     module.def("kernel_isa", [] { return kernels().isa; });
     module.def("onednn_version", [] {
         const dnnl::version_t* v = dnnl::version();

@@ -78,8 +78,8 @@ def lower_activation(e: Emitter, node: Node, op: IROperator) -> View:
 
 
 def activate(e: Emitter, op: IROperator, x: View) -> View:
-    if isinstance(op, ops.Relu):
-        return e.map("relu", x)
+    if op in (ops.Relu(), ops.Gelu(), ops.Softplus()):  # oneDNN's are coarse far below 0
+        return e.map(type(op).__name__.lower(), x)
     if isinstance(op, ops.Clip):
         return e.map(Function("clip", op.low, op.high), x)
     return e.eltwise(onednn_activation(op) or Function(type(op).__name__.lower()), x)

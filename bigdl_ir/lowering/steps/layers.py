@@ -30,6 +30,10 @@ _POINT = Window((1, 1), (1, 1), ((0, 0), (0, 0)), (1, 1))
 _CLAMPS = (ops.Relu, ops.LeakyRelu, ops.Clip)
 #: With fewer outputs, a convolution kernel leaves most of its lanes idle.
 _FEW_OUTPUTS = 2
+#: Up to this many input channels, as in an image, our own kernel is the faster.
+_FEW_CHANNELS = 4
+#: One row's product with no more work than this is over before a oneDNN call has begun.
+_TINY_FLOPS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -128,6 +132,8 @@ def lower_conv(e: Emitter, node: Node, op: ops.Conv) -> View | None:
             x = replace(x, steps=pad(e, x.steps, pads, x.zero_point, layer.order))
         else:
             x = pad(e, x, pads, 0, layer.order)
+    if isinstance(x, View) and _is_thin(layer, x):
+        return _thin(layer, x)
     if isinstance(x, View) and (tile := _winograd_tile(layer, x)):
         return _winograd(layer, x, tile)
     return _direct(layer, x)
@@ -145,6 +151,9 @@ def lower_linear(e: Emitter, node: Node, op: ops.Linear) -> View:
         return _with_row_scales(layer, value)
     if isinstance(value, Quantized) and layer.int8_attributes():
         return _direct(layer, value)
+    alone = math.prod(layer.dims[:-1]) == 1 and layer.flops <= _TINY_FLOPS
+    if alone and not node.residual and not e.context.is_quantized:
+        return _thin(layer, layer.image(e.view(*node.inputs)))
     if layer.dims[-1] <= _FEW_OUTPUTS and not node.residual:
         return _inner_product(layer, e.view(*node.inputs))
     return _direct(layer, e.view(*node.inputs))
@@ -230,6 +239,30 @@ def _inner_product(layer: Layer, x: View) -> View:
     split = {"src": 0, "dst": 0}
     e.step("inner_product", operands, _post_ops(layer.node), split=split, flops=layer.flops)
     return _finish(layer, y)
+
+
+def _is_thin(layer: Layer, x: View) -> bool:
+    window = layer.window
+    plain = x.rank == 4 and layer.groups == 1 and window.dilations == (1, 1)
+    return plain and x.dims[1] <= _FEW_CHANNELS and not layer.node.residual
+
+
+def _thin(layer: Layer, x: View) -> View:
+    e, node, y = layer.e, layer.node, View.fresh(layer.dims, FLOAT, layer.order)
+    pads = [static(pair) for pair in layer.window.pads]
+    if np.any(pads):
+        x = pad(e, x, [(0, 0), (0, 0), *pads], 0)
+    images = {"src": x, "dst": layer.image(y)}
+    activated = isinstance(node.activation, _CLAMPS)
+    e.step(
+        "thin",
+        {**images, "weights": layer.weights(int8=False), "bias": e.vector(node.element, "bias")},
+        _post_ops(node) if activated else [],
+        split=dict.fromkeys(images, 0),
+        flops=layer.flops,
+        strides=layer.window.strides,
+    ).shape = y.dims
+    return _finish(layer, y, activated)
 
 
 def _winograd_tile(layer: Layer, x: View) -> int:

@@ -61,7 +61,8 @@ def lower_softmax(e: Emitter, node: Node, op: ops.Softmax) -> View:
     order = [axis for axis in x.order if axis not in op.axes] + list(op.axes)
     y, n = View.fresh(x.dims, FLOAT, order), math.prod(x.dims[axis] for axis in op.axes)
     operands = {"src": e.dense(x, order).flat(x.size // n, n), "dst": y.flat(x.size // n, n)}
-    e.step("softmax", operands, split={"src": 0, "dst": 0}, log=op.log).shape = y.dims
+    kind = "log_softmax" if op.log else "softmax"
+    e.step(kind, operands, split={"src": 0, "dst": 0}).shape = y.dims
     return y
 
 

@@ -21,6 +21,7 @@ const std::map<std::string, StepMaker*> kStepMakers{
     {"host", make_host},
     {"inner_product", make_inner_product},
     {"layer_norm", make_layer_norm},
+    {"log_softmax", make_log_softmax},
     {"map", make_map},
     {"matmul", make_matmul},
     {"pooling", make_pooling},
@@ -29,6 +30,7 @@ const std::map<std::string, StepMaker*> kStepMakers{
     {"rescale", make_rescale},
     {"round_rows", make_round_rows},
     {"softmax", make_softmax},
+    {"thin", make_thin},
     {"winograd", make_winograd}};
 
 void check_buffers(const std::vector<Bytes>& given, const Dims& pass_bytes, int64_t rows,

@@ -35,6 +35,17 @@ struct WinogradTile {
     Clamp activation;
 };
 
+// Some pixels of a convolution over few channels, for one block of its outputs.
+constexpr int64_t kThinPixels = 24;
+struct ThinTile {
+    const float* windows[kThinPixels];  // each pixel's first cell; the last is repeated to the end
+    const int64_t* offsets;             // from there to the cell that each row of weights meets
+    const float* weights;               // weights[depth + 1][block], the bias first
+    float* dst;
+    int64_t pixels, depth, block, outputs, dst_stride;
+    Clamp activation;
+};
+
 struct AttentionHead {
     const float *q, *k, *v, *mask;
     float *dst, *scratch;
@@ -64,10 +75,16 @@ struct Kernels {
     bool (*exceeds)(const float* x, int64_t count, float limit);
     void (*layer_norm)(const float* x, float* dst, const float* gamma, const float* beta,
                        int64_t count, float epsilon);
+    void (*log_softmax)(const float* x, float* dst, int64_t count);
     // Rounds x * gain (or x), and writes its scale and zero point to range[0] and range[1].
     void (*round_row)(const float* x, const float* gain, uint8_t* dst, float* range, int64_t count);
     void (*rescale_row)(const RescaleRow&);
-    void (*attention)(const AttentionHead&);
+    void (*attention)(const AttentionHead& head, const AttentionHead& following);
+    // A block of `thin` is one, two or four times this many outputs, up to `widest_block`.
+    int64_t lanes, widest_block;
+    void (*thin)(const ThinTile&);
+    // Does nothing but multiply and add, and gives the number of operations.
+    double (*peak_flops)(int64_t rounds);
     // Index 0 is F(2x2, 3x3), index 1 is F(4x4, 3x3).
     void (*winograd_input[2])(const WinogradTile&);
     void (*winograd_output[2])(const WinogradTile&);

@@ -190,11 +190,10 @@ Step make_eltwise(const StepData& data, const Loader&) {
 }
 
 Step make_softmax(const StepData& data, const Loader&) {
-    auto how = data.number("log") ? algorithm::softmax_log : algorithm::softmax_accurate;
     const Operand &src = data.operand("src", Type::f32, 2), &dst = data.operand("dst", Type::f32, 2);
     require(src.dims == dst.dims, "a softmax changes shape");
-    dnnl::softmax_forward::primitive_desc pd(cpu(), kInference, how, matrix(src), matrix(dst), 1,
-                                             base_attributes());
+    dnnl::softmax_forward::primitive_desc pd(cpu(), kInference, algorithm::softmax_accurate,
+                                             matrix(src), matrix(dst), 1, base_attributes());
     return source_to_destination(pd, data);
 }
 

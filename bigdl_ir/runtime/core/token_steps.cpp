@@ -1,4 +1,4 @@
-// The steps of a transformer that oneDNN lacks.
+// Steps of our own that work on each vector of the last axis, and attention.
 #include <algorithm>
 
 #include "step.hpp"
@@ -38,6 +38,14 @@ Step make_layer_norm(const StepData& data, const Loader&) {
     return for_each_row(src, [=, &src, &dst](const Frame& f, int64_t row) {
         kernels().layer_norm(f.at<float>(src) + row * n, f.at<float>(dst) + row * n,
                              f.at<float>(gamma), f.at<float>(beta), n, epsilon);
+    });
+}
+
+Step make_log_softmax(const StepData& data, const Loader&) {
+    const Operand &src = matrix(data, "src", Type::f32),
+                  &dst = matrix(data, "dst", Type::f32, src.dims);
+    return for_each_row(src, [&src, &dst, n = src.dims[1]](const Frame& f, int64_t row) {
+        kernels().log_softmax(f.at<float>(src) + row * n, f.at<float>(dst) + row * n, n);
     });
 }
 
@@ -99,7 +107,7 @@ Step make_attention(const StepData& data, const Loader& loader) {
         4 * ((2 * shape.keys + std::max(shape.width, shape.value_width)) * kAttentionBlock +
              shape.keys * (shape.width + shape.value_width)));
     auto run = [=, &q, &k, &v, &dst](const Frame& frame) {
-        parallel_for(rows * count, true, [&](int64_t n, int thread) {
+        auto head_number = [&](int64_t n, int thread) {
             auto start = [&](const Operand& x) {
                 return frame.at<float>(x) + n / count * x.strides[0] + n % count * x.strides[1];
             };
@@ -107,7 +115,11 @@ Step make_attention(const StepData& data, const Loader& loader) {
             head.q = start(q), head.k = start(k), head.v = start(v), head.dst = start(dst);
             head.mask = mask ? start(*mask) : nullptr;
             head.scratch = reinterpret_cast<float*>(frame.scratch + thread * bytes);
-            kernels().attention(head);
+            return head;
+        };
+        parallel_for(rows * count, true, [&](int64_t n, int thread) {
+            int64_t next = std::min(n + 1, rows * count - 1);
+            kernels().attention(head_number(n, thread), head_number(next, thread));
         });
     };
     return own_step(run, bytes * loader.threads);

@@ -6,6 +6,7 @@
 #include "map.hpp"
 #include "reduce.hpp"
 #include "rows.hpp"
+#include "thin.hpp"
 #include "winograd.hpp"
 
 #define BIGDL_JOIN(a, b) a##b
@@ -19,9 +20,14 @@ const bigdl::Kernels bigdl::BIGDL_TABLE(BIGDL_ISA) = {
     find_reduce,
     exceeds,
     layer_norm,
+    log_softmax,
     round_row,
     rescale_row,
     attention,
+    kLanes,
+    kLanes * kBlockVectors,
+    thin,
+    peak_flops,
     {winograd_input<2>, winograd_input<4>},
     {winograd_output<2>, winograd_output<4>},
 };

@@ -7,8 +7,6 @@
 namespace bigdl {
 namespace {
 
-constexpr int kBlockVectors = kLanes == 16 ? 4 : 2;  // with 6 rows, this fills the registers
-
 // c[row] = sum over k of a[row, k] * b[k], where rows of b and c are V vectors long.
 template <int Rows, int V>
 BIGDL_INLINE void multiply_rows(const float* a, int64_t row_stride, int64_t k_stride,
@@ -24,13 +22,33 @@ BIGDL_INLINE void multiply_rows(const float* a, int64_t row_stride, int64_t k_st
     }
 }
 
+// Fetches the next head's tokens, a few at a time, while this head keeps the multipliers busy.
+struct Prefetcher {
+    const AttentionHead& head;
+    int64_t at_once, token = 0;
+
+    BIGDL_INLINE void advance() {
+        const AttentionHead& h = head;
+        for (int64_t end = smaller(token + at_once, h.keys); token < end; ++token) {
+            for (int64_t at = 0; at < h.width; at += 16) {
+                __builtin_prefetch(h.q + token * h.q_stride + at, 0, 2);
+                __builtin_prefetch(h.k + token * h.k_stride + at, 0, 2);
+                __builtin_prefetch(h.v + token * h.v_stride + at, 0, 2);
+                __builtin_prefetch(h.dst + token * h.dst_stride + at, 0, 2);
+            }
+        }
+    }
+};
+
 template <int V>
 __attribute__((noinline)) void multiply(const float* a, int64_t rows, int64_t row_stride,
-                                        int64_t k_stride, const Floats* b, int64_t depth,
-                                        Floats* c) {
+                                        int64_t k_stride, const Floats* b, int64_t depth, Floats* c,
+                                        Prefetcher& next) {
     int64_t row = 0;
-    for (; row + 6 <= rows && rows - row != 8; row += 6)
+    for (; row + 6 <= rows && rows - row != 8; row += 6) {
+        next.advance();
         multiply_rows<6, V>(a + row * row_stride, row_stride, k_stride, b, depth, c + row * V);
+    }
     for (; row + 4 <= rows; row += 4)
         multiply_rows<4, V>(a + row * row_stride, row_stride, k_stride, b, depth, c + row * V);
     for (; row + 2 <= rows; row += 2)
@@ -56,7 +74,7 @@ BIGDL_INLINE void exponentiate(const AttentionHead& h, Floats* scores, Floats (&
     for (int64_t key = 0; key < keys; ++key) {
         BIGDL_UNROLL for (int v = 0; v < V; ++v) {
             Floats& score = scores[key * V + v];
-            sums[v] += score = power_of_two((score - top[v]) * 1.44269504f);
+            sums[v] += score = power_of_two((score - top[v]) * kLog2E);
         }
     }
     BIGDL_UNROLL for (int v = 0; v < V; ++v) factors[v] = sums[v] == 0 ? 0 : 1 / sums[v];
@@ -64,9 +82,9 @@ BIGDL_INLINE void exponentiate(const AttentionHead& h, Floats* scores, Floats (&
 
 template <int V>
 void attend(const AttentionHead& h, const float* keys, const float* values, int64_t first,
-            int64_t count) {
+            int64_t count, Prefetcher& next) {
     if constexpr (V > 1) {
-        if (count <= (V - 1) * kLanes) return attend<V - 1>(h, keys, values, first, count);
+        if (count <= (V - 1) * kLanes) return attend<V - 1>(h, keys, values, first, count, next);
     }
     constexpr int64_t block = V * kLanes;
     auto* scores = reinterpret_cast<Floats*>(h.scratch);
@@ -76,7 +94,7 @@ void attend(const AttentionHead& h, const float* keys, const float* values, int6
 
     if (count < block) __builtin_memset(cells, 0, h.width * block * 4);
     transpose(h.q + first * h.q_stride, h.q_stride, cells, block, count, h.width, h.scale);
-    multiply<V>(keys, h.keys, h.width, 1, columns, h.width, scores);
+    multiply<V>(keys, h.keys, h.width, 1, columns, h.width, scores, next);
 
     Floats factors[V];
     const float* mask = h.mask;
@@ -94,7 +112,7 @@ void attend(const AttentionHead& h, const float* keys, const float* values, int6
                         [=](Floats& s, int64_t key, int v) { return s += masks[key * V + v]; });
     }
 
-    multiply<V>(values, h.value_width, 1, h.value_width, scores, h.keys, columns);
+    multiply<V>(values, h.value_width, 1, h.value_width, scores, h.keys, columns, next);
     for (int64_t i = 0; i < h.value_width; ++i) {
         BIGDL_UNROLL for (int v = 0; v < V; ++v) columns[i * V + v] *= factors[v];
     }
@@ -108,7 +126,8 @@ void copy_rows(const float* src, int64_t stride, float* dst, int64_t rows, int64
         });
 }
 
-void attention(const AttentionHead& h) {
+void attention(const AttentionHead& h, const AttentionHead& following) {
+    Prefetcher next{following, 6 * kBlockVectors * kLanes / (h.queries + 1) + 1};
     // A head's rows lie far apart, in few cache sets; side by side they stay in the first level.
     float* keys = h.scratch + (2 * h.keys + larger(h.width, h.value_width)) * kAttentionBlock;
     float* values = keys + h.keys * h.width;
@@ -118,7 +137,7 @@ void attention(const AttentionHead& h) {
         int64_t left = h.queries - first, count = kBlockVectors * kLanes;
         // A last block of one vector would leave the multipliers half idle.
         if (kBlockVectors > 2 && left > count && left <= count + kLanes) count -= kLanes;
-        attend<kBlockVectors>(h, keys, values, first, smaller(count, left));
+        attend<kBlockVectors>(h, keys, values, first, smaller(count, left), next);
         first += count;
     }
 }

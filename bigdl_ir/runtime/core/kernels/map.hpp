@@ -51,6 +51,16 @@ void map_two(const MapLine& line) {
         for (int64_t i = 0; i < n; ++i) dst[i * step] = F{}(a[i * a_step], b[i * b_step]);
 }
 
+void map_gelu(const MapLine& l) {
+    auto* dst = reinterpret_cast<float*>(l.data[0]);
+    auto* x = reinterpret_cast<const float*>(l.data[1]);
+    if (l.strides[0] == 1 && l.strides[1] == 1)
+        return each_vector(l.count, [=](int64_t at, int64_t lanes) BIGDL_LAMBDA {
+            store(dst + at, gelu(load(x + at, lanes)), lanes);
+        });
+    for (int64_t i = 0; i < l.count; ++i) dst[i * l.strides[0]] = gelu(splat(x[i * l.strides[1]]))[0];
+}
+
 template <class T>
 void choose(const MapLine& line) {
     const MapLine l = line;
@@ -115,6 +125,8 @@ MapKernel find_unary(const char* name) {
                     int32_t(smaller(larger(nearest(x / alpha) + beta, low + 0.f), low + 255.f)))
     }
     if constexpr (std::is_same_v<A, float> && std::is_same_v<R, float>) {
+        if (named(name, "gelu")) return map_gelu;
+        BIGDL_UNARY("softplus", larger(0.f, x) + __builtin_log1pf(__builtin_expf(-__builtin_fabsf(x))))
         BIGDL_UNARY("linear", x * alpha + beta)
         BIGDL_UNARY("clip", smaller(beta, larger(alpha, x)))
         BIGDL_UNARY("reciprocal", 1 / x)

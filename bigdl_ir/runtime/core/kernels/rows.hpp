@@ -43,6 +43,21 @@ void layer_norm(const float* x, float* dst, const float* gamma, const float* bet
     });
 }
 
+void log_softmax(const float* x, float* dst, int64_t count) {
+    int64_t best = 0;
+    for (int64_t i = 1; i < count; ++i) best = x[i] > x[best] ? i : best;
+    const float top = x[best];
+    // The largest term is left out of the sum, so that a probability near 1 keeps its digits.
+    Floats others{};
+    each_vector(count, [&](int64_t at, int64_t lanes) BIGDL_LAMBDA {
+        Floats powers = power_of_two((load(x + at, lanes) - top) * kLog2E);
+        Ints lane = lane_numbers();
+        others += (lane < int(lanes)) & (lane != int(best - at)) ? powers : 0;
+    });
+    const float log_sum = __builtin_log1pf(lane_sum(others));
+    for (int64_t i = 0; i < count; ++i) dst[i] = x[i] - top - log_sum;
+}
+
 template <bool Gain>
 void round_with(const float* __restrict x, const float* __restrict gain, uint8_t* __restrict dst,
                 float* range, int64_t count) {

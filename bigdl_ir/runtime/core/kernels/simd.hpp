@@ -19,10 +19,13 @@ constexpr int kLanes = 8;
 constexpr int kLanes = 4;
 #endif
 
+// Six rows of this many vectors, with their operands, fill the registers.
+constexpr int kBlockVectors = kLanes == 16 ? 4 : 2;
+
 using Floats = float __attribute__((vector_size(kLanes * 4)));
 using Ints = int32_t __attribute__((vector_size(kLanes * 4)));
 
-constexpr float kInfinity = __builtin_inff();
+constexpr float kInfinity = __builtin_inff(), kLog2E = 1.44269504f;
 
 BIGDL_INLINE bool named(const char* name, const char* wanted) {
     return __builtin_strcmp(name, wanted) == 0;
@@ -116,6 +119,18 @@ BIGDL_INLINE Floats gelu(Floats x) {
     Floats a = smaller(splat(6), Floats(Ints(x) & 0x7fffffff));
     Floats log_tail = (((((2.38616084e-05f * a - 6.89341078e-04f) * a + 7.82350237e-03f) * a - 5.30276615e-02f) * a - 4.59041520e-01f) * a - 1.15112184e+00f) * a - 1;
     return larger(Floats{}, x) - a * power_of_two(log_tail);
+}
+
+double peak_flops(int64_t rounds) {
+    constexpr int kChains = 12;
+    Floats sums[kChains] = {}, factor{};
+    for (int64_t round = 0; round < rounds; ++round) {
+        BIGDL_UNROLL for (Floats& sum : sums) {
+            sum += factor * sum;
+            asm volatile("" : "+v"(sum), "+v"(factor));
+        }
+    }
+    return 2.0 * rounds * kChains * kLanes;
 }
 
 // dst[column][row] = src[row][column] * scale

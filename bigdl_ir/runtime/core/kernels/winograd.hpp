@@ -51,6 +51,7 @@ void winograd_input(const WinogradTile& tile) {
             BIGDL_UNROLL for (int x = 0; x < N; ++x) {
                 const float* pixel = tile.pixels[y * N + x];
                 rows[y][x] = pixel ? load(pixel + c, lanes) : Floats{};
+                __builtin_prefetch(planes + (y * N + x) * stride + c + kLanes);
             }
             transform_input<M>(rows[y]);
         }
@@ -83,6 +84,7 @@ void winograd_output(const WinogradTile& tile) {
             BIGDL_UNROLL for (int y = 0; y < M; ++y) {
                 float* pixel = tile.pixels[y * M + x];
                 if (!pixel) continue;
+                __builtin_prefetch(pixel + c + kLanes);
                 Floats sum = column[y] + bias;
                 if (const float* residual = tile.residuals[y * M + x])
                     sum += load(residual + c, lanes);

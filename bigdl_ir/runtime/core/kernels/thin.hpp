@@ -1,0 +1,54 @@
+// Convolution over few channels, where oneDNN's channels-last kernel reaches half the peak,
+// or of one pixel, where calling oneDNN takes longer than the work.
+#pragma once
+
+#include "simd.hpp"
+
+namespace bigdl {
+namespace {
+
+template <int Pixels, int V>
+void thin_tile(const ThinTile& t) {
+    static_assert(kThinPixels % Pixels == 0);
+    const Clamp activation = t.activation;
+    const int64_t outputs = t.outputs, stride = t.dst_stride;
+    for (int64_t first = 0; first < t.pixels; first += Pixels) {
+        const auto* weights = reinterpret_cast<const Floats*>(t.weights);
+        const float* windows[Pixels];
+        Floats sums[Pixels][V];
+        BIGDL_UNROLL for (int p = 0; p < Pixels; ++p) {
+            windows[p] = t.windows[first + p];
+            BIGDL_UNROLL for (int v = 0; v < V; ++v) sums[p][v] = weights[v];
+        }
+        for (const int64_t *offset = t.offsets, *end = offset + t.depth; offset < end; ++offset) {
+            weights += V;
+            BIGDL_UNROLL for (int p = 0; p < Pixels; ++p) {
+                BIGDL_UNROLL for (int v = 0; v < V; ++v)
+                    sums[p][v] += windows[p][*offset] * weights[v];
+            }
+        }
+        float* const dst = t.dst + first * stride;
+        const int64_t pixels = t.pixels - first;
+        BIGDL_UNROLL for (int p = 0; p < Pixels; ++p) {
+            BIGDL_UNROLL for (int v = 0; v < V; ++v) {
+                const int64_t lanes = smaller<int64_t>(kLanes, outputs - v * kLanes);
+                if (p < pixels && lanes > 0)
+                    store(dst + p * stride + v * kLanes, clamped(sums[p][v], activation), lanes);
+            }
+        }
+    }
+}
+
+template <int Pixels, int V>
+void thin_block(const ThinTile& t) {
+    t.pixels == 1 ? thin_tile<1, V>(t) : thin_tile<Pixels, V>(t);
+}
+
+void thin(const ThinTile& t) {
+    if (t.block == kLanes) return thin_block<8, 1>(t);
+    if (t.block == kBlockVectors * kLanes) return thin_block<6, kBlockVectors>(t);
+    thin_block<8, 2>(t);
+}
+
+}  // namespace
+}  // namespace bigdl

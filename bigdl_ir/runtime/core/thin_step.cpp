@@ -1,0 +1,79 @@
+// A 2-D convolution without padding, by our own kernel. It reads an image of any layout.
+#include <algorithm>
+
+#include "onednn.hpp"
+#include "threads.hpp"
+
+namespace bigdl {
+namespace {
+
+// For each block of outputs: its bias, then its weights by row, column and input channel.
+void pack_blocks(const Operand& weights, const float* from, const float* bias, int64_t block,
+                 float* packed) {
+    const Dims &n = weights.dims, &step = weights.strides;
+    const int64_t depth = n[1] * n[2] * n[3];
+    for (int64_t out = 0; out < n[0]; ++out) {
+        float* column = packed + out / block * (depth + 1) * block + out % block;
+        column[0] = bias ? bias[out] : 0;
+        for (int64_t k = 0; k < depth; ++k)
+            column[(k + 1) * block] = from[out * step[0] + k % n[1] * step[1] +
+                                           k / n[1] / n[3] * step[2] + k / n[1] % n[3] * step[3]];
+    }
+}
+
+}  // namespace
+
+Step make_thin(const StepData& data, const Loader& loader) {
+    const Operand &src = data.operand("src", Type::f32, 4), &dst = data.operand("dst", Type::f32, 4),
+                  &weights = data.operand("weights", Type::f32, 4);
+    const Dims &strides = data.list("strides", 2), &n = weights.dims;
+    bool fits = dst.dims[0] == src.dims[0] && dst.dims[1] == n[0] && src.dims[1] == n[1];
+    for (int axis : {2, 3})
+        fits &= __int128{dst.dims[axis] - 1} * strides[axis - 2] + n[axis] <= src.dims[axis];
+    require(fits && dst.is_dense({0, 2, 3, 1}), "a thin convolution's operands do not fit");
+
+    std::vector<int64_t> offsets;
+    for (int64_t y = 0; y < n[2]; ++y)
+        for (int64_t x = 0; x < n[3]; ++x)
+            for (int64_t c = 0; c < n[1]; ++c)
+                offsets.push_back(c * src.strides[1] + y * src.strides[2] + x * src.strides[3]);
+    const int64_t depth = offsets.size(), pixels = dst.size() / n[0];
+    int64_t block = kernels().widest_block;
+    auto padded = [&](int64_t unit) { return (n[0] + unit - 1) / unit * unit; };
+    if (padded(block) > padded(2 * kernels().lanes)) block = 2 * kernels().lanes;
+    if (n[0] <= kernels().lanes) block = kernels().lanes;
+
+    const Operand* bias = data.floats("bias", n[0]);
+    const auto* packed = reinterpret_cast<const float*>(loader.store.packed(
+        loader.key(weights) + "/thin", {{padded(block), depth + 1}, DataType::f32, Tag::ab},
+        [&](char* to) {
+            pack_blocks(weights, reinterpret_cast<float*>(loader.constant(weights)),
+                        bias ? reinterpret_cast<float*>(loader.constant(*bias)) : nullptr, block,
+                        reinterpret_cast<float*>(to));
+        }));
+
+    const Clamp activation = clamp_of(data.functions);
+    return own_step([=, &src, &dst](const Frame& frame) {
+        const int64_t height = dst.dims[2], width = dst.dims[3], outputs = dst.dims[1];
+        parallel_for((pixels + kThinPixels - 1) / kThinPixels, pixels > kThinPixels, [&](int64_t index, int) {
+            const int64_t first = index * kThinPixels, count = std::min(kThinPixels, pixels - first);
+            ThinTile tile{{}, offsets.data(), packed, nullptr,
+                          count, depth, block, 0, outputs, activation};
+            const float* start = frame.at<float>(src);
+            int64_t x = first % width, y = first / width % height, image = first / width / height;
+            for (int64_t p = 0; p < kThinPixels; ++p) {
+                tile.windows[p] = start + image * src.strides[0] + y * strides[0] * src.strides[2] +
+                                  x * strides[1] * src.strides[3];
+                if (p + 1 >= count || ++x < width) continue;
+                if (x = 0; ++y == height) y = 0, ++image;
+            }
+            for (int64_t out = 0; out < outputs; out += block, tile.weights += (depth + 1) * block) {
+                tile.outputs = outputs - out;
+                tile.dst = frame.at<float>(dst) + first * outputs + out;
+                kernels().thin(tile);
+            }
+        });
+    });
+}
+
+}  // namespace bigdl
