@@ -226,8 +226,7 @@ def strided_slice(
         elif masks.new_axis >> entry & 1:
             shape.append(1)
         elif masks.shrink_axis >> entry & 1:
-            place = 0 if masks.begin >> entry & 1 else start
-            place = place + x.type.shape[axis] if at_most(place, -1) else place
+            place = start + x.type.shape[axis] if at_most(start, -1) else start
             x, axis = b.add(ops.Slice(axis, place, 1), x), axis + 1
         else:
             first = None if masks.begin >> entry & 1 else start

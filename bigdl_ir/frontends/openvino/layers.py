@@ -85,9 +85,11 @@ def describe(model: Any) -> Network:
 def _by_name(ports: list[Any], side: str) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for place, port in enumerate(ports):
-        # Converters add numbers as names, beside the one that the user gave.
-        names = sorted(port.get_names() - named.keys(), key=lambda name: (name.isdigit(), name))
-        name = names[0] if names else f"{side}_{place}"
+        # Converters add names beside the user's: numbers, and those of nodes that they removed.
+        layer = port.get_node().get_friendly_name()
+        names = port.get_names() - named.keys()
+        ranked = sorted((name.isdigit(), not layer.startswith(name), name) for name in names)
+        name = ranked[0][-1] if ranked else f"{side}_{place}"
         while name in named:
             name += "_"
         named[name] = port

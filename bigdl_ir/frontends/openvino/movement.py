@@ -114,8 +114,10 @@ def strided_slice(
         node.get(f"{name}_mask", ())[: len(starts)]
         for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
     )
-    masks = (sum(bool(flag) << entry for entry, flag in enumerate(mask)) for mask in flags)
-    return twins.strided_slice(b, x, starts, stops, steps, twins.Masks(*masks))
+    masks = twins.Masks(*(sum(bool(flag) << i for i, flag in enumerate(mask)) for mask in flags))
+    # Unlike TensorFlow, it heeds the begin mask where it picks a single index.
+    starts = tuple(0 if masks.begin >> entry & 1 else start for entry, start in enumerate(starts))
+    return twins.strided_slice(b, x, starts, stops, steps, masks)
 
 
 @OPENVINO.handler("Broadcast")

@@ -60,6 +60,13 @@ def batch_norm(b: Builder, node: SourceNode, x: Value, *statistics: Value) -> Va
     return b.add(ops.BatchNorm(float(node.get("epsilon"))), x, *statistics)
 
 
+@OPENVINO.handler("BatchNormInference", since=1)
+def batch_norm_with_data_third(
+    b: Builder, node: SourceNode, gamma: Value, beta: Value, x: Value, *statistics: Value
+) -> Value:
+    return batch_norm(b, node, x, gamma, beta, *statistics)
+
+
 @OPENVINO.handler("GroupNormalization")
 def group_norm(b: Builder, node: SourceNode, x: Value, gamma: Value, beta: Value) -> Value:
     groups, epsilon = int(node.get("num_groups")), float(node.get("epsilon"))

@@ -54,11 +54,13 @@ def interpolate(
 ) -> Value:
     if node.get("antialias", False) and node.get("mode") == "linear":  # other modes do not read it
         raise UnsupportedError("antialias is not supported with mode='linear'")
+    if node.get("mode") == "bicubic_pillow":  # OpenVINO's own kernels disagree on other values
+        node.require("cube_coeff", -0.5)
     op = ops.Resize(
         axis=0,
         size=0,
         coordinates=node.choice("coordinate_transformation_mode", _COORDINATES, "half_pixel"),
-        cubic_coefficient=float(node.get("cube_coeff", -0.75)),
+        cubic_coefficient=float(node.get("cube_coeff")),
     )
     op = replace(op, **node.choice("mode", _MODES))
     rounding = node.get("nearest_mode", "round_prefer_floor")

@@ -9,7 +9,8 @@ from bigdl_ir.frontends.openvino.registry import OPENVINO
 from bigdl_ir.frontends.operands import sizes_of
 from bigdl_ir.frontends.registry import SourceNode
 from bigdl_ir.ir import Builder, Shape, Value, ops, shaping
-from bigdl_ir.ir.ops.windows import Window
+from bigdl_ir.ir.dims import at_most
+from bigdl_ir.ir.ops.windows import Pads, Window
 from bigdl_ir.ir.types import static
 
 _AUTO_PADS = {
@@ -70,7 +71,7 @@ def transposed_convolution(
         if auto_pad.startswith("same"):
             axes = zip(space, w.strides, w.spans, extra, wanted, strict=True)
             both = static((n - 1) * step + span + more - size for n, step, span, more, size in axes)
-            odd_first = auto_pad == "same_lower"
+            odd_first = auto_pad == "same_upper"  # the other way round from a convolution
             w = replace(w, pads=tuple((max(n + odd_first, 0) // 2, 0) for n in both))
         pads, extra = twins.cropped_to(space, w, wanted)
     op = ops.ConvTranspose(
@@ -87,26 +88,38 @@ def _pool_window(node: SourceNode, x: Value) -> tuple[Window, Shape]:
         return window, (0,) * len(window.kernel)
     space = x.type.shape[2:]
     overhang = shaping.ceil_overhang(space, window)
-    if rounding == "ceil" and overhang != shaping.ceil_overhang(space, window, start_inside=False):
+    axes = zip(window.pads, window.strides, window.spans, strict=True)
+    may_leave = rounding == "ceil" and not all(
+        at_most(q + step, span) for (_, q), step, span in axes
+    )
+    if may_leave and overhang != shaping.ceil_overhang(space, window, start_inside=False):
         if not all(isinstance(size, int) for size in space):
             raise UnsupportedError("rounding_type='ceil' needs fixed sizes; give them in shapes=")
         raise UnsupportedError("with rounding_type='ceil', its last window lies outside the input")
     return window, overhang
 
 
+def _with_overhang(window: Window, overhang: Shape) -> Pads:
+    return tuple((p, q + more) for (p, q), more in zip(window.pads, overhang, strict=True))
+
+
 @OPENVINO.handler("MaxPool")
 def max_pool(b: Builder, node: SourceNode, x: Value) -> Value:
     node.ignore("index_element_type", "axis")  # of the second output, which is refused if read
     w, overhang = _pool_window(node, x)
-    pads = tuple((p, q + more) for (p, q), more in zip(w.pads, overhang, strict=True))
+    pads = _with_overhang(w, overhang)
     return b.add(ops.MaxPool(w.kernel, strides=w.strides, pads=pads, dilations=w.dilations), x)
 
 
 @OPENVINO.handler("AvgPool")
 def avg_pool(b: Builder, node: SourceNode, x: Value) -> Value:
     w, overhang = _pool_window(node, x)
-    op = ops.AvgPool(w.kernel, not node.get("exclude-pad"), overhang, strides=w.strides)
-    return b.add(replace(op, pads=w.pads, dilations=w.dilations), x)
+    # Where padding counts and there is some, OpenVINO counts ceil mode's overhang as padding too.
+    counts = not node.get("exclude-pad") and any(size != 0 for pair in w.pads for size in pair)
+    pads = _with_overhang(w, overhang)
+    return b.add(
+        ops.AvgPool(w.kernel, counts, strides=w.strides, pads=pads, dilations=w.dilations), x
+    )
 
 
 @OPENVINO.handler("AdaptiveAvgPool", "AdaptiveMaxPool")

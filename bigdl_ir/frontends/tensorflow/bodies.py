@@ -1,6 +1,6 @@
 """The nodes of a graph or of a function, and what their input strings refer to."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -50,7 +50,13 @@ class Node:
 
 
 class Body:
-    def __init__(self, messages: Iterable[Any], arguments: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        messages: Iterable[Any],
+        arguments: Iterable[str] = (),
+        result_names: Mapping[str, Sequence[str]] = RESULT_NAMES,
+    ) -> None:
+        self._result_names = result_names
         self.arguments = list(arguments)
         self._arguments = set(self.arguments)
         self.nodes: dict[str, Node] = {}
@@ -67,7 +73,7 @@ class Body:
         if len(rest) > 2 or (rest and not (rest[-1].isdecimal() and len(rest[-1]) < 10)):
             raise ModelFileError(f"{text!r} does not name a tensor")
         index = int(rest[-1]) if rest else 0
-        names = RESULT_NAMES.get(self.nodes[name].op, ()) if name in self.nodes else ()
+        names = self._result_names.get(self.nodes[name].op, ()) if name in self.nodes else ()
         return Tensor(name, index + (names.index(rest[0]) if rest and rest[0] in names else 0))
 
     def operands(self, node: Node) -> list[Tensor]:
@@ -102,6 +108,10 @@ class Library:
     def __init__(self, graph: Any) -> None:
         self._messages = {f.signature.name: f for f in graph.library.functions}
         self._functions: dict[str, Function] = {}
+        self._result_names = RESULT_NAMES | {  # a function can be a node's operator
+            name: tuple(result.name for result in function.signature.outputs)
+            for name, function in self._messages.items()
+        }
         self._nodes_left = MAX_ADDED_NODES + sum(len(f.nodes) for f in self._messages.values())
 
     def __contains__(self, name: str) -> bool:
@@ -113,7 +123,7 @@ class Library:
         if depth > MAX_CALL_DEPTH:
             raise ModelFileError(f"functions call each other more than {MAX_CALL_DEPTH} deep")
         if name not in self._functions:
-            self._functions[name] = _function(self._messages[name])
+            self._functions[name] = _function(self._messages[name], self._result_names)
         function = self._functions[name]
         if argument_count != len(function.body.arguments):
             raise ModelFileError(f"the function {name!r} is given {argument_count} arguments")
@@ -126,8 +136,10 @@ class Library:
         return function
 
 
-def _function(message: Any) -> Function:
-    body = Body(message.nodes, (argument.name for argument in message.signature.inputs))
+def _function(message: Any, result_names: Mapping[str, Sequence[str]]) -> Function:
+    body = Body(
+        message.nodes, (argument.name for argument in message.signature.inputs), result_names
+    )
     results = [body.tensor(message.results.get(o.name, "")) for o in message.signature.outputs]
     effects = [body.tensor(name) for name in sorted(message.effects.values())]
     return Function(body, body.needed(t.node for t in (*results, *effects)), results)

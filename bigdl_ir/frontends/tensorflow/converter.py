@@ -13,7 +13,7 @@ from typing import Any
 from bigdl_ir.errors import BigDLError, ModelFileError, UnsupportedError, located
 from bigdl_ir.frontends.order import needed_in_order
 from bigdl_ir.frontends.registry import Registry, SourceNode
-from bigdl_ir.frontends.tensorflow.bodies import CALLS, Body, Library, Node, Tensor
+from bigdl_ir.frontends.tensorflow.bodies import CALLS, RESULT_NAMES, Body, Library, Node, Tensor
 from bigdl_ir.frontends.tensorflow.messages import DataType, TensorReader
 from bigdl_ir.frontends.tensorflow.registry import TracingBuilder
 from bigdl_ir.ir import Value
@@ -79,8 +79,8 @@ class Converter:
         if not self._registry.supplied(source):
             if node.op in self._library:
                 return self._call(node.op, operands)
-            if node.op in _STRUCTURE:
-                return _STRUCTURE[node.op](self, node, operands)
+            if node.op in STRUCTURE:
+                return STRUCTURE[node.op](self, node, operands)
         failures = [operand for operand in operands if isinstance(operand, Failure)]
         if self._registry.find(source) is None:
             return Failure(source, failures)
@@ -89,6 +89,12 @@ class Converter:
         # The operands tell their own number and types.
         source.ignore("N", *(name for name, value in node.attributes.items() if _is_type(value)))
         results = self._registry.convert(b, source, operands)
+        unnamed = len(results) > 1 and self._depth and node.op not in RESULT_NAMES
+        if unnamed and self._registry.supplied(source):
+            raise UnsupportedError(
+                f"node {node.name!r} ({node.op}) lies in a function, which reads results by name; "
+                "an operator supplied for it can have only one"
+            )
         if results and isinstance(results[0], Value):
             b.origins.setdefault(results[0].name, (source, operands))
         return results
@@ -160,7 +166,7 @@ class Converter:
         return bool(truth)
 
 
-_STRUCTURE = {
+STRUCTURE = {
     "Const": Converter._constant,
     **dict.fromkeys(CALLS, Converter._partitioned_call),
     **dict.fromkeys(("IdentityN", "NoOp"), Converter._identity),

@@ -1,10 +1,10 @@
 """Layers that TensorFlow and Keras spell out in their own way, as the operators that they are."""
 
-import math
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from bigdl_ir.ir import IRElement, Value, ops
+from bigdl_ir.ir.dims import product
 from bigdl_ir.ir.rewrite import Replacement, Rewriter, rule
 from bigdl_ir.ir.shaping import reshape
 from bigdl_ir.ir.types import FLOAT
@@ -24,7 +24,7 @@ def _matches(r: Rewriter, pattern: Pattern, x: Value, found: Found) -> Iterator[
         if found.get(pattern, x) == x and (pattern.islower() or array is not None):
             yield {**found, pattern: x}
     elif not isinstance(pattern, tuple):
-        if array is not None and array.ndim == 0 and math.isclose(array, pattern, rel_tol=1e-6):
+        if array is not None and array.ndim == 0 and array == pattern:
             yield found
     elif element and pattern[0] in (element.op, type(element.op)):
         operands = r.operands(element)
@@ -77,14 +77,7 @@ def layer_norm(element: IRElement, r: Rewriter) -> Replacement:
     return IRElement(element.name, ops.LayerNorm(epsilon.item()), (found["x"].name,), flat)
 
 
-_ERFC = (ops.Sub, 1, (ops.Erf, (ops.Mul, (ops.Neg, "x"), math.sqrt(0.5))))
 _NEGATIVE_PART = (ops.Mul, "SLOPE", (ops.Relu, (ops.Neg, "x")))
-
-
-@rule(ops.Mul)
-def gelu(element: IRElement, r: Rewriter) -> Replacement:
-    found = _match(r, (ops.Mul, (ops.Mul, 0.5, "x"), _ERFC), element)
-    return IRElement(element.name, ops.Gelu(), (found["x"].name,)) if found else None
 
 
 @rule(ops.Add)
@@ -146,9 +139,10 @@ def bias_before_heads(element: IRElement, r: Rewriter) -> Replacement:
     if not found or not r.only_for(found["y"], ops.MatMul):
         return None
     y, bias, shape = found["y"], found["BIAS"], r.value(element.name).type.shape
-    if shape != (*y.type.shape[:-1], *bias.type.shape) or bias.type.size != y.type.shape[-1]:
+    fills_last_axes = shape[len(shape) - bias.type.rank :] == bias.type.shape
+    if not fills_last_axes or (bias.type.size, product(shape)) != (y.type.shape[-1], y.type.size):
         return None
     return reshape(r, r.add(ops.Add(), y, reshape(r, bias, (-1,))), shape)
 
 
-RULES = (layer_norm, gelu, prelu, embedding, upsampling, dense_on_many_axes, bias_before_heads)
+RULES = (layer_norm, prelu, embedding, upsampling, dense_on_many_axes, bias_before_heads)

@@ -5,6 +5,7 @@ Keras's safe mode is on. The checks here do not depend on which of its gaps a re
 
 import io
 import json
+import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -13,8 +14,10 @@ from typing import Any
 
 from bigdl_ir.errors import ModelFileError, UnsupportedError
 from bigdl_ir.frontends.isolation import summary
+from bigdl_ir.frontends.tensorflow import keras_2
 
 _WAY_OUT = "if you trust the file, load it with Keras yourself and pass the model"
+_OLD_WAY_OUT = "load it with the tf_keras package and pass the model, or save it as a SavedModel"
 #: They run code that the file holds, or open a path that it names.
 _UNSAFE_LAYERS = {
     *("Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"),
@@ -32,36 +35,61 @@ def load_keras(path: Path) -> Any:
     import h5py
     import keras
 
-    # By content, not by suffix: Keras 2 wrote HDF5 under any name.
-    is_hdf5 = h5py.is_hdf5(path)
-    if is_hdf5:
-        with h5py.File(path) as file:
-            _check_links(file)
-            if "model_config" not in file.attrs:
-                raise ModelFileError("it holds weights but no model; save it with model.save")
-            config, version = file.attrs["model_config"], file.attrs.get("keras_version", "2")
-    elif zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            config, version = archive.read("config.json"), archive.read("metadata.json")
-            version = json.loads(version).get("keras_version", "3")
-            with h5py.File(io.BytesIO(archive.read("model.weights.h5"))) as file:
-                _check_links(file)
-    else:
-        raise ModelFileError("it is not a Keras model (a zip or an HDF5 file), or it is cut")
-    for item in _dictionaries(json.loads(config)):
+    is_hdf5 = h5py.is_hdf5(path)  # by content, not by suffix: Keras 2 wrote HDF5 under any name
+    config, version = _read_hdf5(path) if is_hdf5 else _read_zip(path)
+    is_old = not version.partition(".")[0].isdecimal() or int(version.partition(".")[0]) < 3
+    if is_old and not is_hdf5:
+        raise UnsupportedError(f"Keras 3 cannot read a .keras file of Keras 2; {_OLD_WAY_OUT}")
+    config.pop("compile_config", None)  # Keras does not read it, so a loss may be the user's own
+    for item in list(_dictionaries(config)):
         _check_object(item)
+        if is_old:
+            keras_2.upgrade_layer(item)
     with tempfile.TemporaryDirectory() as folder:
         alias = Path(folder, "model.h5" if is_hdf5 else "model.keras")
-        alias.symlink_to(path)
+        if is_old:
+            with h5py.File(shutil.copyfile(path, alias), "r+") as file:
+                file.attrs["model_config"] = json.dumps(config)
+        else:
+            alias.symlink_to(path)
         try:
-            model = keras.saving.load_model(alias, compile=False, safe_mode=True)
+            lost = keras_2.lost_layers() if is_old else None
+            model = keras.saving.load_model(alias, lost, compile=False, safe_mode=True)
         except (TypeError, ValueError) as error:
-            raise ModelFileError(
-                f"Keras cannot load it: {summary(error)}\nFor layers of your own, {_WAY_OUT}."
-            ) from error
-    if not (version.decode() if isinstance(version, bytes) else version).startswith(("1.", "2")):
-        return model
-    return _with_keras_2_activations(model)
+            way_out = (
+                f"It is from Keras 2; {_OLD_WAY_OUT}"
+                if is_old
+                else f"For layers of your own, {_WAY_OUT}"
+            )
+            raise ModelFileError(f"Keras cannot load it: {summary(error)}\n{way_out}.") from error
+    if is_old:
+        keras_2.restore_activations(model)
+    return model
+
+
+def _read_hdf5(path: Path) -> tuple[Any, str]:
+    """The model's config, and the version of Keras that wrote it."""
+    import h5py
+
+    with h5py.File(path) as file:
+        _check_links(file)
+        if "model_config" not in file.attrs:
+            raise ModelFileError("it holds weights but no model; save it with model.save")
+        version = file.attrs.get("keras_version", "2")
+        text = version.decode() if isinstance(version, bytes) else version
+        return json.loads(file.attrs["model_config"]), text
+
+
+def _read_zip(path: Path) -> tuple[Any, str]:
+    import h5py
+
+    if not zipfile.is_zipfile(path):
+        raise ModelFileError("it is not a Keras model (a zip or an HDF5 file), or it is cut")
+    with zipfile.ZipFile(path) as archive:
+        with h5py.File(io.BytesIO(archive.read("model.weights.h5"))) as file:
+            _check_links(file)
+        version = json.loads(archive.read("metadata.json"))["keras_version"]
+        return json.loads(archive.read("config.json")), version
 
 
 def _check_links(file: Any) -> None:
@@ -103,14 +131,3 @@ def _check_object(item: dict[str, Any]) -> None:
         return
     if package != "keras" or part not in (_FUNCTION_PARTS if kind == "function" else _SAFE_PARTS):
         raise UnsupportedError(f"{name!r} ({kind}) is not one of Keras's layers; {_WAY_OUT}")
-
-
-def _with_keras_2_activations(model: Any) -> Any:
-    """Keras 3 gave `hard_sigmoid` another slope, and applies that to old files too."""
-    import keras
-
-    for layer in model._flatten_layers():
-        for name in ("activation", "recurrent_activation"):
-            if vars(layer).get(name) is keras.activations.hard_sigmoid:
-                setattr(layer, name, lambda x: keras.ops.clip(0.2 * x + 0.5, 0, 1))
-    return model

@@ -72,8 +72,8 @@ def _cut(model: Any, names: Sequence[str]) -> Any:
     """The model that ends at these layers or outputs."""
     import keras
 
-    if not getattr(model, "inputs", None):
-        raise InputError("outputs= needs a Functional or Sequential model")
+    if not isinstance(model, keras.Model) or not getattr(model, "inputs", None):
+        raise InputError("outputs= needs a Functional or Sequential model of Keras 3")
     # A Sequential's layers may have been called before; its Functional holds the calls that count.
     whole = getattr(model, "_functional", None) or model
     found: dict[str, list[Any]] = {}

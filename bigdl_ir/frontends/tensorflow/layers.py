@@ -45,7 +45,14 @@ def matmul(b: Builder, node: SourceNode, x: Value, y: Value) -> Value:
 
 @TENSORFLOW.handler("Einsum")
 def einsum_(b: Builder, node: SourceNode, *operands: Value) -> Value:
-    return einsum(b, node.get("equation"), operands)
+    equation = node.get("equation")
+    given, _, result = equation.partition("->")
+    terms = given.split(",")
+    owners = [label in terms[0] for label in result if given.count(label) == 1]
+    # Keras puts the keys before the queries. In the result's order, it is a plain attention.
+    if len(terms) == 2 and owners[:1] == [False]:
+        return einsum(b, f"{terms[1]},{terms[0]}->{result}", operands[::-1])
+    return einsum(b, equation, operands)
 
 
 @TENSORFLOW.handler("BiasAdd", "BiasAddV1")

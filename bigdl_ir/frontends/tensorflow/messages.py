@@ -9,7 +9,7 @@ import numpy as np
 from bigdl_ir.errors import ModelFileError, UnsupportedError
 from bigdl_ir.frontends.protos import message_classes
 from bigdl_ir.ir import Array, TensorType
-from bigdl_ir.ir.types import DType, read_only
+from bigdl_ir.ir.types import BOOL, DType, read_only
 
 #: How many elements the constants of one file may stand for without holding them.
 MAX_REPEATED_ELEMENTS = 2**26
@@ -128,7 +128,7 @@ class TensorReader:
         shape = [dim.size for dim in tensor.shape.dims]
         TensorType(shape)  # checks the limits of rank and size
         size, content, field = math.prod(shape), tensor.content, _TYPES[tensor.dtype][1]
-        stored = np.dtype("uint16" if field == "halves" else "uint8" if dtype == bool else dtype)
+        stored = np.dtype("uint16" if field == "halves" else "uint8" if dtype == BOOL else dtype)
         if content:
             if len(content) != size * stored.itemsize:
                 raise ModelFileError(f"a {dtype} tensor of shape {shape} has {len(content)} bytes")
