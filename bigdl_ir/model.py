@@ -19,6 +19,7 @@ from bigdl_ir.errors import InputError, ShapeError, located
 from bigdl_ir.ir import Array, Dim, IRGraph, Port
 from bigdl_ir.ir.dims import symbols_of
 from bigdl_ir.ir.ports import match_inputs
+from bigdl_ir.jvm import programs
 
 if TYPE_CHECKING:
     from bigdl_ir.quantize import Report
@@ -142,6 +143,7 @@ class Model:
             "preprocess": steps.saved_step("preprocess", self.preprocess, attachments),
             "postprocess": steps.saved_step("postprocess", self.postprocess, attachments),
             "quantization": self.quantization and self.quantization.to_data(),
+            "jvm": programs.saved(self, attachments),
         }
         return bir.write(path, self.graph, metadata, attachments)
 

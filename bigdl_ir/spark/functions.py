@@ -18,6 +18,7 @@ from pyspark.sql.types import DataType
 from bigdl_ir.columns.binding import column_groups
 from bigdl_ir.errors import InputError, UnsupportedError
 from bigdl_ir.model import Model
+from bigdl_ir.spark import jvm
 from bigdl_ir.spark.job import WAY_OUT, Job, groups_of
 from bigdl_ir.spark.shipping import ship
 from bigdl_ir.tables import TableScorer
@@ -44,16 +45,22 @@ def one_of(name: str, choices: Sequence[str], value: str) -> str:
 
 
 def scored(
-    session: SparkSession,
-    scorer: TableScorer,
-    columns: Sequence[Column],
-    types: list[DataType] | None,
-    engine: str,
+    session: SparkSession, scorer: TableScorer, columns: Sequence[Column], engine: str
 ) -> tuple[Column, EngineChoice]:
-    """struct<value, error> for each row. `types` is None where the DataFrame is not known."""
-    name, choice = _choose_engine(session, scorer, types, engine)
+    """struct<value, error> for each row, and the engine that computes it."""
+    choice = EngineChoice("python", "engine='python' was asked for")
+    if engine != "python":
+        try:
+            result = jvm.scored(session, scorer, columns, required=engine == "jvm")
+            choice = EngineChoice("jvm", "the columns are numbers, and every step is native")
+        except UnsupportedError as error:
+            if engine == "jvm":
+                raise UnsupportedError(f"engine='jvm' cannot serve: {error}") from error
+            choice = EngineChoice("python", str(error))
     _log.info("scoring with the %s engine: %s", *choice)
-    return _udf(session, scorer, None, name)(*_arguments(columns)), choice
+    if choice.engine == "python":
+        result = _udf(session, scorer, None)(*_arguments(columns))
+    return result, choice
 
 
 def has_reason(result: Column) -> Column:
@@ -133,7 +140,7 @@ class ModelFunction:
         if not self.deterministic:  # then each mention of a UDF is another run
             value = self._bare(scorer).asNondeterministic()(*_arguments(arguments))
             return shaped(value, scorer, self._output_type)
-        result, self.engine_choice = scored(session, scorer, arguments, None, self._engine)
+        result, self.engine_choice = scored(session, scorer, arguments, self._engine)
         value = shaped(result["value"], scorer, self._output_type)
         raises = self._on_error == "raise"
         failure = F.raise_error(F.concat(result["error"], F.lit(WAY_OUT))) if raises else None
@@ -167,17 +174,10 @@ class ModelFunction:
         if self._engine == "jvm":
             raise UnsupportedError(f"engine='jvm' cannot serve: {reason}")
         self.engine_choice = EngineChoice("python", reason)
-        return _udf(SparkSession.active(), scorer, self._on_error, _PYTHON_NAME)
+        return _udf(SparkSession.active(), scorer, self._on_error)
 
 
-def _choose_engine(
-    session: SparkSession, scorer: TableScorer, types: list[DataType] | None, engine: str
-) -> tuple[str, EngineChoice]:
-    """The UDF's name, by which the JVM engine knows its own, and the choice."""
-    return _PYTHON_NAME, EngineChoice("python", "engine='python' was asked for")
-
-
-def _udf(session: SparkSession, scorer: TableScorer, on_error: str | None, name: str) -> Any:
+def _udf(session: SparkSession, scorer: TableScorer, on_error: str | None) -> Any:
     model = scorer.model
     operators = {type(e.op) for e in model.graph.elements if e.op.kind().startswith("user.")}
     own = tuple(sorted(operators, key=lambda kind: kind.__name__))
@@ -189,7 +189,7 @@ def _udf(session: SparkSession, scorer: TableScorer, on_error: str | None, name:
     def on_pandas(batches: Iterator[pd.Series]) -> Iterator[pd.Series]:
         return job.on_pandas(batches)
 
-    on_arrow.__name__ = on_pandas.__name__ = name
+    on_arrow.__name__ = on_pandas.__name__ = _PYTHON_NAME
     type_ = from_arrow_type(scorer.value_type if on_error else scorer.result_type)
     return F.arrow_udf(on_arrow, type_) if _HAS_ARROW_UDF else F.pandas_udf(on_pandas, type_)
 

@@ -105,7 +105,7 @@ class Predictor(Transformer, HasOutputCol, MLReadable["Predictor"], MLWritable):
         scorer = TableScorer(self.model, [len(group) for group in groups])
         scorer.check(map(arrow_field, names, types))
         result, self.engine_choice = functions.scored(
-            dataset.sparkSession, scorer, columns, types, self.getOrDefault(self.engine)
+            dataset.sparkSession, scorer, columns, self.getOrDefault(self.engine)
         )
         once = f"bigdl_ir_{uuid.uuid4().hex}"
         if not functions.spares_expensive_columns(dataset.sparkSession):

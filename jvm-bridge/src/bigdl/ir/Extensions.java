@@ -1,0 +1,69 @@
+package bigdl.ir;
+
+import java.util.ArrayList;
+import java.util.List;
+import org.apache.spark.sql.SparkSession;
+import org.apache.spark.sql.SparkSessionExtensions;
+import org.apache.spark.sql.SparkSessionExtensionsProvider;
+import org.apache.spark.sql.catalyst.FunctionIdentifier;
+import org.apache.spark.sql.catalyst.expressions.CreateNamedStruct;
+import org.apache.spark.sql.catalyst.expressions.Expression;
+import org.apache.spark.sql.catalyst.expressions.ExpressionInfo;
+import org.apache.spark.sql.types.StringType;
+import scala.Tuple3;
+import scala.collection.immutable.Seq;
+import scala.runtime.BoxedUnit;
+
+/** For {@code spark.sql.extensions}: the operator, and the SQL function {@code bigdl_score}. */
+public final class Extensions implements SparkSessionExtensionsProvider {
+  @Override
+  public BoxedUnit apply(SparkSessionExtensions extensions) {
+    extensions.injectPlannerStrategy(session -> new ScoreStrategy());
+    ExpressionInfo info = new ExpressionInfo(Extensions.class.getName(), Scoring.NAME);
+    extensions.injectFunction(
+        new Tuple3<>(new FunctionIdentifier(Scoring.NAME), info, Extensions::scoreFile));
+    return BoxedUnit.UNIT;
+  }
+
+  /** The same for a session that already runs. All sessions that it begets share its extensions. */
+  static synchronized void install(SparkSession given) {
+    var session = (org.apache.spark.sql.classic.SparkSession) given;
+    Libraries.addJar(session.sparkContext());
+    var strategies = Scala.list(session.extensions().buildPlannerStrategies(session));
+    if (strategies.stream().noneMatch(ScoreStrategy.class::isInstance)) {
+      new Extensions().apply(session.extensions());
+    }
+    session.extensions().registerFunctions(session.sessionState().functionRegistry());
+  }
+
+  private static Expression scoreFile(Seq<Expression> given) {
+    List<Expression> arguments = Scala.list(given);
+    Expression path = arguments.isEmpty() ? null : arguments.get(0);
+    boolean isText = path != null && path.foldable() && path.dataType() instanceof StringType;
+    if (!isText || path.eval(null) == null) {
+      throw new IllegalArgumentException(
+          Scoring.NAME + " takes a model's path, as a constant string, and then its columns");
+    }
+    ModelFile model = Sources.load(SparkSession.active(), path.eval(null).toString());
+    return score(model, arguments.subList(1, arguments.size()));
+  }
+
+  /** In SQL, {@code struct(a, b)} stands for several columns that feed one input. */
+  static Expression score(ModelFile model, List<Expression> arguments) {
+    List<Expression> columns = new ArrayList<>();
+    List<Integer> counts = new ArrayList<>();
+    var rest = arguments.iterator();
+    for (int count : Scoring.positional(model, arguments.size())) {
+      int before = columns.size();
+      for (int i = 0; i < count; i++) {
+        Expression next = rest.next();
+        columns.addAll(
+            next instanceof CreateNamedStruct group ? Scala.list(group.valExprs()) : List.of(next));
+      }
+      counts.add(columns.size() - before);
+    }
+    Scoring scoring = new Scoring(model, counts, 0);
+    scoring.readers(columns.stream().map(Expression::dataType).toList());
+    return scoring.expression(columns);
+  }
+}

@@ -1,0 +1,109 @@
+package bigdl.ir;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.io.File;
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.UncheckedIOException;
+import java.net.URISyntaxException;
+import java.net.URL;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import org.apache.spark.JobArtifactSet;
+import org.apache.spark.SparkContext;
+
+/**
+ * Brings our classes and native libraries to the executors. The driver has the libraries on its
+ * class path, where bigdl_ir/jvm/jars.py has put them.
+ */
+final class Libraries {
+  private static final String STUB = "libbigdl_jni_stub.so";
+  private static List<File> unpacked;
+  private static String stamp;
+  private static boolean loaded;
+
+  private Libraries() {}
+
+  /** The release that the libraries are of. */
+  static synchronized String stamp() throws IOException {
+    return stamp = stamp == null ? text("stamp") : stamp;
+  }
+
+  /** Adds our jar, unless the jobs of the current session already get it. */
+  static void addJar(SparkContext context) {
+    URL jar = Libraries.class.getProtectionDomain().getCodeSource().getLocation();
+    String name = jar.getPath().substring(jar.getPath().lastIndexOf('/'));
+    if (!JobArtifactSet.getActiveOrDefault(context).jars().keys().exists(k -> k.endsWith(name))) {
+      try {
+        context.addJar(jar.toURI().toString());
+      } catch (URISyntaxException error) {
+        throw new IllegalStateException(error);
+      }
+    }
+  }
+
+  /** On the driver: the addresses that {@link #load} needs. */
+  static synchronized List<String> serve() {
+    try {
+      if (unpacked == null) {
+        Path folder = Files.createTempDirectory(Scratch.folder(), "native");
+        List<File> files = new ArrayList<>();
+        for (String name : text("list").split("\n")) {
+          try (InputStream in = resource(name)) {
+            Files.copy(in, folder.resolve(name));
+          }
+          files.add(folder.resolve(name).toFile());
+        }
+        unpacked = files;
+      }
+    } catch (IOException error) {
+      throw new UncheckedIOException(error);
+    }
+    return unpacked.stream().map(Scratch::serve).toList();
+  }
+
+  /** On an executor. See native/stub.cpp for why there is a stub. */
+  static synchronized void load(List<String> addresses) throws IOException {
+    if (loaded) {
+      return;
+    }
+    List<String> others = new ArrayList<>(addresses);
+    String stubAddress = others.stream().filter(a -> a.endsWith(STUB)).findAny().orElseThrow();
+    others.remove(stubAddress);
+    try (Scratch folder = Scratch.create()) {
+      String stub = folder.fetch(stubAddress).toString();
+      try {
+        System.load(stub);
+      } catch (UnsatisfiedLinkError noSessionHasLoadedTheOthers) {
+        for (String address : others) {
+          folder.fetch(address);
+        }
+        System.load(stub);
+      }
+    } catch (UnsatisfiedLinkError error) {
+      throw new IllegalStateException(
+          "bigdl_ir's JVM engine needs Linux on x86-64, a glibc and libstdc++ as new as where it was"
+              + " built, and a java.io.tmpdir that allows execution: "
+              + error.getMessage());
+    }
+    loaded = true;
+  }
+
+  private static String text(String name) throws IOException {
+    try (InputStream in = resource(name)) {
+      return new String(in.readAllBytes(), UTF_8);
+    }
+  }
+
+  private static InputStream resource(String name) {
+    InputStream in = Libraries.class.getResourceAsStream("/bigdl/native/" + name);
+    if (in == null) {
+      throw new IllegalStateException(
+          "this jar has no native libraries: use the one that `python -m bigdl_ir.jvm jar` writes");
+    }
+    return in;
+  }
+}

@@ -1,0 +1,112 @@
+package bigdl.ir;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.io.IOException;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
+
+/**
+ * One task's hold on a model in native memory. All holds in an executor share one copy, which is
+ * freed with the last of them. A finished task's hold is kept for a while, for the tasks to come.
+ */
+final class LoadedModel {
+  private static final int MODELS_KEPT = 4;
+  private static final int MINUTES_KEPT = 10;
+  private static final Object FETCHING = new Object();
+  /** Oldest first. */
+  private static final Map<String, Kept> KEPT = new LinkedHashMap<>();
+
+  private record Kept(long handle) {}
+
+  private final String name;
+  private final List<ModelFile.Program> programs;
+  private final long[] executables;
+  private final long handle;
+  private boolean released;
+
+  LoadedModel(ModelFile file, String address) throws IOException {
+    name = file.toString();
+    programs = file.programs();
+    executables = new long[programs.size()];
+    handle = open(name.getBytes(UTF_8), address);
+  }
+
+  private static long open(byte[] name, String address) throws IOException {
+    synchronized (FETCHING) {
+      long handle = Native.open(name, null);
+      if (handle != 0) {
+        return handle;
+      }
+      try (Scratch folder = Scratch.create()) {
+        return Native.open(name, folder.fetch(address).toString().getBytes(UTF_8));
+      }
+    }
+  }
+
+  /**
+   * Scores the first {@code count} rows, sets the reason of each bad one, and gives the nanoseconds
+   * that the model took. Some operators read their input on a thread that outlives the task.
+   */
+  synchronized long run(byte[][] inputs, byte[][] outputs, int count, int workers, String[] why) {
+    if (released) {
+      throw new IllegalStateException("the task has ended");
+    }
+    int[] faults = new int[count];
+    long nanoseconds = 0;
+    for (int i = 0, done = 0; done < count; i++) {
+      ModelFile.Program program = programs.get(i);
+      int rows = (count - done) / program.rows() * program.rows();
+      if (rows == 0) {
+        continue;
+      }
+      if (executables[i] == 0) {
+        executables[i] = Native.executable(handle, program.blocks());
+      }
+      long start = System.nanoTime();
+      Native.run(executables[i], inputs, outputs, faults, done, rows, workers);
+      nanoseconds += System.nanoTime() - start;
+      for (int end = done + rows; done < end; done++) {
+        why[done] = faults[done] == 0 ? null : program.faults().get(faults[done] - 1);
+      }
+    }
+    return nanoseconds;
+  }
+
+  /** Call once, when the task ends in any way. */
+  void release() {
+    synchronized (this) {
+      released = true;
+    }
+    keep(name, new Kept(handle));
+  }
+
+  private static void keep(String name, Kept hold) {
+    synchronized (KEPT) {
+      drop(name);
+      if (KEPT.size() == MODELS_KEPT) {
+        drop(KEPT.keySet().iterator().next());
+      }
+      KEPT.put(name, hold);
+    }
+    Runnable expire =
+        () -> {
+          synchronized (KEPT) {
+            if (KEPT.get(name) == hold) {
+              drop(name);
+            }
+          }
+        };
+    CompletableFuture.delayedExecutor(MINUTES_KEPT, TimeUnit.MINUTES).execute(expire);
+  }
+
+  private static void drop(String name) {
+    Kept hold = KEPT.remove(name);
+    if (hold != null) {
+      Native.close(hold.handle);
+    }
+  }
+}

@@ -1,0 +1,168 @@
+package bigdl.ir;
+
+import static java.nio.charset.StandardCharsets.ISO_8859_1;
+
+import com.fasterxml.jackson.core.JacksonException;
+import com.fasterxml.jackson.databind.DeserializationFeature;
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.ObjectMapper;
+import java.io.File;
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.Serializable;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.HexFormat;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.stream.LongStream;
+import org.apache.spark.sql.types.DataType;
+import org.apache.spark.sql.types.DataTypes;
+import org.apache.spark.sql.types.StructType;
+
+/**
+ * What the JVM needs of a .bir: see docs/files.md, and bigdl_ir/jvm/programs.py, which writes it.
+ * {@code copy} is the driver's own copy, which is named by its content.
+ */
+record ModelFile(
+    File copy, List<Port> inputs, List<Port> outputs, List<Reasons> reasons, List<Program> programs)
+    implements Serializable {
+
+  /** Why a row of an input is bad, in the Python engine's words. */
+  record Reasons(
+      String nullElement, List<String> wrongLength, String notRepresentable, String damagedVector)
+      implements Serializable {
+    String wrongLength(long wanted, long found) {
+      return wrongLength.get(0) + wanted + wrongLength.get(1) + found + wrongLength.get(2);
+    }
+  }
+
+  /** {@code blocks} holds the offset and size of its text, then of each of its constants. */
+  record Program(int rows, long[] blocks, List<String> faults) implements Serializable {}
+
+  private record Manifest(JsonNode metadata, Map<String, Block> attachments) {}
+
+  private record Block(long offset, long size) {}
+
+  private record Saved(
+      List<Port> inputs, List<Port> outputs, List<Reasons> reasons, List<SavedProgram> programs) {}
+
+  private record SavedProgram(int rows, List<String> blocks, List<String> faults) {}
+
+  private static final byte[] MAGIC = "\u0089BIR\r\n\u001a\n".getBytes(ISO_8859_1);
+  private static final int VERSION = 1;
+  private static final int HEADER_BYTES = 64;
+  private static final int MAX_MANIFEST_BYTES = 256 << 20;
+  private static final int MAX_PASS_ROWS = 1 << 16;
+  private static final long MAX_PASS_BYTES = 1 << 30;
+  private static final ObjectMapper JSON =
+      new ObjectMapper()
+          .disable(DeserializationFeature.FAIL_ON_UNKNOWN_PROPERTIES)
+          .enable(DeserializationFeature.FAIL_ON_NULL_CREATOR_PROPERTIES);
+
+  /** Checks every byte, and takes the file over. Empty if its Programs are stale or missing. */
+  static Optional<ModelFile> adopt(Path path) throws IOException {
+    byte[] digest;
+    byte[] text;
+    try (InputStream in = Files.newInputStream(path)) {
+      byte[] bytes = in.readNBytes(HEADER_BYTES);
+      ByteBuffer header = ByteBuffer.wrap(bytes).order(ByteOrder.LITTLE_ENDIAN);
+      require(
+          bytes.length == HEADER_BYTES && Arrays.equals(bytes, 0, 8, MAGIC, 0, 8),
+          "it is cut, or not a .bir file");
+      require(header.getLong(8) == VERSION, "it is damaged, or needs a newer bigdl_ir");
+      long start = header.getLong(16);
+      long size = header.getLong(24);
+      require(
+          size >= 0 && size <= MAX_MANIFEST_BYTES && start + size == Files.size(path),
+          "it is cut or damaged: its length is not as its header says");
+      digest = Scratch.sha256(in);
+      require(
+          Arrays.equals(bytes, 32, HEADER_BYTES, digest, 0, 32),
+          "it is damaged: its checksum does not match");
+      try (InputStream again = Files.newInputStream(path)) {
+        again.skipNBytes(start);
+        text = again.readAllBytes();
+      }
+    }
+    Path copy = Scratch.folder().resolve(HexFormat.of().formatHex(digest) + ".bir");
+    try {
+      Optional<ModelFile> found = parse(copy.toFile(), JSON.readValue(text, Manifest.class));
+      if (found.isPresent() && Files.notExists(copy)) {
+        Files.move(path, copy);
+      }
+      return found;
+    } catch (JacksonException | NullPointerException error) {
+      throw new IllegalArgumentException("its manifest is damaged: " + error.getMessage(), error);
+    }
+  }
+
+  private static Optional<ModelFile> parse(File copy, Manifest manifest) throws IOException {
+    JsonNode entry = manifest.metadata.path("jvm");
+    if (!entry.path("stamp").asText().equals(Libraries.stamp())) {
+      return Optional.empty();
+    }
+    require(!entry.has("obstacle"), "the JVM cannot run it: " + entry.path("obstacle").asText());
+    Saved saved = JSON.treeToValue(entry, Saved.class);
+    long rowBytes = Port.rowBytes(saved.inputs) + Port.rowBytes(saved.outputs);
+    List<Program> programs = new ArrayList<>();
+    int most = (int) Math.min(MAX_PASS_ROWS, MAX_PASS_BYTES / Math.max(rowBytes, 1));
+    for (SavedProgram program : saved.programs) {
+      require(program.rows >= 1 && program.rows <= most, "a Program has too many rows, or none");
+      most = program.rows - 1;
+      long[] blocks =
+          program.blocks.stream()
+              .map(manifest.attachments::get)
+              .flatMapToLong(block -> LongStream.of(block.offset, block.size))
+              .toArray();
+      programs.add(new Program(program.rows, blocks, program.faults));
+    }
+    require(most == 0 && !programs.isEmpty(), "it has no Program for a single row");
+    require(
+        !saved.inputs.isEmpty()
+            && !saved.outputs.isEmpty()
+            && saved.inputs.size() == saved.reasons.size(),
+        "its inputs or outputs are missing");
+    return Optional.of(new ModelFile(copy, saved.inputs, saved.outputs, saved.reasons, programs));
+  }
+
+  private static void require(boolean holds, String problem) {
+    if (!holds) {
+      throw new IllegalArgumentException(problem);
+    }
+  }
+
+  List<String> inputNames() {
+    return inputs.stream().map(Port::name).toList();
+  }
+
+  /** struct&lt;value, error&gt;. The value is the output, or a struct of several. */
+  StructType resultType() {
+    StructType all = new StructType();
+    for (Port output : outputs) {
+      all = all.add(output.name(), output.dataType());
+    }
+    DataType value = outputs.size() == 1 ? outputs.get(0).dataType() : all;
+    return new StructType().add("value", value).add("error", DataTypes.StringType);
+  }
+
+  @Override
+  public boolean equals(Object other) {
+    return other instanceof ModelFile file && file.toString().equals(toString());
+  }
+
+  @Override
+  public int hashCode() {
+    return toString().hashCode();
+  }
+
+  @Override
+  public String toString() {
+    return copy.getName();
+  }
+}

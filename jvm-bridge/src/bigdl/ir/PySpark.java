@@ -1,0 +1,18 @@
+package bigdl.ir;
+
+import java.util.List;
+import org.apache.spark.sql.Column;
+import org.apache.spark.sql.SparkSession;
+
+/** What bigdl_ir/spark/jvm.py calls through py4j. */
+public final class PySpark {
+  public void install(SparkSession session) {
+    Extensions.install(session);
+  }
+
+  public Column score(
+      SparkSession session, String path, int threads, List<Integer> counts, List<Column> columns) {
+    Extensions.install(session);
+    return new Scoring(Sources.load(session, path), List.copyOf(counts), threads).column(columns);
+  }
+}

@@ -1,0 +1,67 @@
+package bigdl.ir;
+
+import java.util.ArrayList;
+import java.util.Iterator;
+import java.util.List;
+import java.util.NoSuchElementException;
+import org.apache.spark.sql.catalyst.InternalRow;
+import org.apache.spark.sql.catalyst.expressions.Attribute;
+import org.apache.spark.sql.catalyst.expressions.JoinedRow;
+import org.apache.spark.sql.catalyst.expressions.UnsafeProjection;
+import org.apache.spark.sql.catalyst.expressions.UnsafeRow;
+import org.apache.spark.sql.types.DataType;
+import org.apache.spark.sql.vectorized.ColumnarBatch;
+
+/** Rows with their results. A chunk of them waits here until the model has seen it. */
+final class ScoredRows implements Iterator<InternalRow> {
+  /** The columns that only pass through may be large. */
+  private static final int MAX_WAITING_BYTES = 8 << 20;
+
+  private final Task task;
+  private final scala.collection.Iterator<InternalRow> source;
+  private final UnsafeProjection toUnsafe;
+  private final UnsafeProjection toOutput;
+  private final List<UnsafeRow> waiting = new ArrayList<>();
+  private final JoinedRow joined = new JoinedRow();
+  private ColumnarBatch results;
+  private int next;
+
+  ScoredRows(Job job, int partition, scala.collection.Iterator<InternalRow> source) {
+    this.source = source;
+    task = new Task(job, partition);
+    List<DataType> types = new ArrayList<>();
+    Scala.list(job.input()).stream().map(Attribute::dataType).forEach(types::add);
+    toUnsafe = UnsafeProjection.create(types.toArray(DataType[]::new));
+    types.add(job.scoring().model().resultType());
+    toOutput = UnsafeProjection.create(types.toArray(DataType[]::new));
+  }
+
+  @Override
+  public boolean hasNext() {
+    return next < waiting.size() || source.hasNext();
+  }
+
+  @Override
+  public InternalRow next() {
+    if (!hasNext()) {
+      throw new NoSuchElementException();
+    }
+    if (next == waiting.size()) {
+      scoreMore();
+    }
+    return toOutput.apply(joined.apply(waiting.get(next), results.getRow(next++)));
+  }
+
+  private void scoreMore() {
+    waiting.clear();
+    next = 0;
+    for (long bytes = 0; bytes < MAX_WAITING_BYTES && !task.isFull() && source.hasNext(); ) {
+      InternalRow given = source.next();
+      UnsafeRow row = (given instanceof UnsafeRow unsafe ? unsafe : toUnsafe.apply(given)).copy();
+      waiting.add(row);
+      task.add(row);
+      bytes += row.getSizeInBytes();
+    }
+    results = task.scoreAdded();
+  }
+}
