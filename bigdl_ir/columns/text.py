@@ -14,12 +14,12 @@ import numpy as np
 
 from bigdl_ir.columns.batches import Batch, Faults, RowsPerPass
 from bigdl_ir.columns.settings import positive, read_file
-from bigdl_ir.errors import InputError, ModelFileError, UnsupportedError, located
+from bigdl_ir.columns.tokens import Tokenizer
+from bigdl_ir.errors import InputError, located
 from bigdl_ir.ir import Array, Dim, IRGraph
 from bigdl_ir.ir.dims import symbols_of
 
 DEFAULT_MAX_LENGTH = 512
-MAX_CHARACTERS = 2**24
 #: What an input takes, and the words in its name that say so. The first match counts.
 _ROLES = {"mask": "mask", "types": "type|segment", "positions": "position", "ids": ""}
 #: Rows are sorted by length within windows of this many.
@@ -49,15 +49,10 @@ class Text:
         self.max_length = None if max_length is None else positive("max_length", max_length)
         self.inputs = None if inputs is None else tuple(inputs)
         self._definition = _definition_of(tokenizer)
-        self._tokenizer = _parse(self._definition)
-        padding = [self._tokenizer.token_to_id(token) for token in ("[PAD]", "<pad>")]
-        padding.insert(0, (self._tokenizer.padding or {}).get("pad_id"))
-        self._pad_id = next((token for token in padding if token is not None), 0)
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
+        self._tokenizer = Tokenizer(self._definition)
 
     def __repr__(self) -> str:
-        return f"Text({self._tokenizer.get_vocab_size()} tokens, max_length={self.max_length})"
+        return f"Text({self._tokenizer.size} tokens, max_length={self.max_length})"
 
     def settings(self) -> dict[str, Any]:
         return {"tokenizer": self._definition, "max_length": self.max_length, "inputs": self.inputs}
@@ -73,7 +68,7 @@ class Text:
         length = min(lengths, key=lambda size: isinstance(size, Dim))
         graph = graph.specialized(dict.fromkeys(symbols_of(lengths), length))
         limit = self._limit(graph)
-        if limit <= self._tokenizer.num_special_tokens_to_add(False):
+        if limit <= self._tokenizer.special[0]:
             raise InputError(f"max_length={limit} leaves no room beside the special tokens")
         if isinstance(length, int) and limit > length:
             raise InputError(f"max_length={limit}, but the model takes {length} tokens")
@@ -134,59 +129,24 @@ class Text:
     def _tokenized(
         self, columns: Sequence[Iterable[Any]], limit: int, faults: Faults
     ) -> Iterator[_Tokens]:
-        room = limit - self._tokenizer.num_special_tokens_to_add(len(columns) == 2)
         for row, texts in enumerate(zip(*columns, strict=True)):
             try:
-                parts = [self._encode(text) for text in texts]
-                for part, kept in zip(parts, _shares([*map(len, parts)], room), strict=True):
-                    # A second cut leaves one overflowing piece; joining a pair multiplies them.
-                    part.truncate(kept + 1)
-                    part.truncate(kept)
-                tokens = self._tokenizer.post_process(*parts)
-                if not len(tokens):
-                    raise InputError("the text has no tokens")
-                yield _Tokens(row, np.array(tokens.ids, np.int32), np.array(tokens.type_ids, "i1"))
+                ids, types = self._tokenizer.encode(texts, limit)
+                yield _Tokens(row, np.array(ids, np.int32), np.array(types, np.int8))
             except InputError as error:
                 faults[row] = str(error)
-
-    def _encode(self, text: Any) -> Any:
-        if not isinstance(text, str | bytes):
-            raise InputError(f"expected a string, got {type(text).__name__}")
-        try:
-            text = (text.encode() if isinstance(text, str) else text).decode()
-        except UnicodeError as error:
-            raise InputError(f"the text is not valid Unicode: {error.reason}") from error
-        if len(text) > MAX_CHARACTERS:
-            raise InputError(
-                f"the text has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}"
-            )
-        try:
-            # One row at a time: encode_batch would start a thread for each of the host's CPUs.
-            return self._tokenizer.encode(text, add_special_tokens=False)
-        except Exception as error:  # the library has no error class of its own
-            raise InputError(f"the tokenizer refused the text: {error}") from error
 
     def _batch(
         self, graph: IRGraph, roles: Sequence[str], group: Sequence[_Tokens], length: int
     ) -> Batch:
         lengths = np.array([len(tokens.ids) for tokens in group])
         mask = np.arange(length) < lengths[:, None]
-        ids, types = np.full(mask.shape, self._pad_id), np.zeros(mask.shape, int)
+        ids, types = np.full(mask.shape, self._tokenizer.pad_id), np.zeros(mask.shape, int)
         ids[mask] = np.concatenate([tokens.ids for tokens in group])
         types[mask] = np.concatenate([tokens.types for tokens in group])
         arrays = {"ids": ids, "mask": mask, "types": types, "positions": np.indices(mask.shape)[1]}
         inputs = [arrays[r].astype(p.dtype) for r, p in zip(roles, graph.inputs, strict=True)]
         return Batch(np.array([tokens.row for tokens in group]), inputs, lengths)
-
-
-def _shares(lengths: Sequence[int], room: int) -> Sequence[int]:
-    """How many tokens each text keeps: the longer of a pair is cut first."""
-    if room < len(lengths):
-        raise InputError("max_length leaves no room beside the special tokens")
-    if len(lengths) == 1:
-        return [room]
-    shorter = min(*lengths, room // 2)
-    return [shorter, room - shorter][:: 1 if lengths[0] <= lengths[1] else -1]
 
 
 def _rounded_up(length: int) -> int:
@@ -231,14 +191,3 @@ def _definition_of(tokenizer: Any) -> bytes:
             f"expected a tokenizer.json or a Tokenizer, got {type(tokenizer).__name__}"
         )
     return str(native.to_str()).encode()
-
-
-def _parse(definition: bytes) -> Any:
-    try:
-        from tokenizers import Tokenizer
-    except ModuleNotFoundError as error:
-        raise UnsupportedError("Text needs tokenizers: install bigdl_ir[text]") from error
-    try:
-        return Tokenizer.from_str(definition.decode("utf-8-sig"))
-    except Exception as error:  # the library has no error class of its own
-        raise ModelFileError(f"the tokenizer is not a tokenizer.json in UTF-8: {error}") from error

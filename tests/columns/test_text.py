@@ -1,6 +1,8 @@
 """Tokenising, truncating and batching text."""
 
 import itertools
+import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -89,18 +91,16 @@ def test_a_long_pair_takes_little_memory():
 
 def test_a_published_tokenizer(tmp_path):
     from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
 
     path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")
-    oracle = Tokenizer.from_file(path)
-    oracle.enable_padding()
-    oracle.enable_truncation(200)
+    definition = json.loads(Path(path).read_bytes())
     bi.compile(echo(), preprocess=bi.Text(path, 200)).save(tmp_path / "m.bir")
     model = bi.Model.load(tmp_path / "m.bir")
-    texts = ["Héllo, wörld!", "", "東京 مرحبا\0", "unbelievably " * 150, "x" * 300]
-    for rows in (texts, list(itertools.product(texts, repeat=2))):
-        expected = [[e.ids, e.type_ids, e.attention_mask] for e in oracle.encode_batch(rows)]
-        np.testing.assert_array_equal(np.stack(model.predict(rows), 1), expected)
+    texts = ["Héllo, wörld!", "", "東京 مرحبا\0", "unbelievably " * 2000, " " * 20_000 + "late"]
+    for row in [*zip(texts), *itertools.pairwise(texts)]:
+        expected = encode(*row, max_length=200, definition=definition)
+        ids, types, _ = model.predict(*([text] for text in row))
+        assert (ids.tolist(), types.tolist()) == ([expected.ids], [expected.type_ids])
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_a_published_tokenizer(tmp_path):
         (["a", None], "row 1: expected a string, got NoneType"),
         (["a", "\ud800"], "row 1: the text is not valid Unicode"),
         ([b"\xff"], "row 0: the text is not valid Unicode"),
-        (["a" * (2**24 + 1)], "row 0: .* the limit is 16,777,216"),
+        (["a" * (2**22 + 1)], "row 0: .* the limit is 4,194,304"),
         ("a b", "expected a list of rows, got one str"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

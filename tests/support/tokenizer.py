@@ -1,24 +1,34 @@
 """A BERT-like tokenizer of a few words, with padding and truncation baked in as many have."""
 
-from tokenizers import Tokenizer, models, pre_tokenizers, processors
+import json
+
+import tokenizers
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *"abcdefghijklmnopqrstuvwxyz", "東京", "мир", "🙂"]
+_CUT = {"direction": "Right", "strategy": "LongestFirst", "stride": 0}
+_PAD = {"direction": "Right", "pad_id": 0, "pad_type_id": 0, "pad_token": "[PAD]"}
+_DEFINITION = {
+    "version": "1.0",
+    "added_tokens": [],
+    "truncation": {**_CUT, "max_length": 5},
+    "padding": {**_PAD, "strategy": {"Fixed": 5}},
+    "pre_tokenizer": {"type": "WhitespaceSplit"},
+    "post_processor": {"type": "BertProcessing", "cls": ["[CLS]", 2], "sep": ["[SEP]", 3]},
+    "model": {
+        "type": "WordLevel",
+        "vocab": {w: i for i, w in enumerate(WORDS)},
+        "unk_token": "[UNK]",
+    },
+}
 
 
 def tokenizer():
-    result = Tokenizer(models.WordLevel({word: i for i, word in enumerate(WORDS)}, "[UNK]"))
-    result.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    result.post_processor = processors.TemplateProcessing(
-        "[CLS] $A [SEP]", "[CLS] $A [SEP] $B:1 [SEP]:1", [("[CLS]", 2), ("[SEP]", 3)]
-    )
-    result.enable_padding(length=5)
-    result.enable_truncation(5)
-    return result
+    return tokenizers.Tokenizer.from_str(json.dumps(_DEFINITION))
 
 
-def encode(*texts, max_length=512):
+def encode(*texts, max_length=512, definition=_DEFINITION):
     """The library's own encoding of one row."""
-    oracle = tokenizer()
-    oracle.no_padding()
-    oracle.enable_truncation(max_length)
-    return oracle.encode(*texts)
+    settings = {"padding": None, "truncation": {**_CUT, "max_length": max_length}}
+    oracle = tokenizers.Tokenizer.from_str(json.dumps(definition | settings))
+    oracle = oracle.compile() if hasattr(oracle, "compile") else oracle
+    return oracle.encode_batch([texts if len(texts) == 2 else texts[0]])[0]

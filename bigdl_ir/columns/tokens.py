@@ -1,0 +1,89 @@
+"""One row's token ids, by the `tokenizers` library.
+
+Its interface changed at 1.0, and transformers still needs the old one, so both are served.
+Rows go one at a time: `encode_batch` would start a thread for each of the host's CPUs.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from bigdl_ir.errors import InputError, ModelFileError, UnsupportedError
+
+MAX_CHARACTERS = 2**22
+#: More characters than a token has on average, in any language.
+_CHARACTERS_A_TOKEN = 32
+
+
+class Tokenizer:
+    """The padding and truncation that a tokenizer.json holds are ignored."""
+
+    def __init__(self, definition: bytes) -> None:
+        try:
+            import tokenizers
+        except ModuleNotFoundError as error:
+            raise UnsupportedError("Text needs tokenizers: install bigdl_ir[text]") from error
+        try:
+            stated = json.loads(definition)
+            plain = json.dumps({**stated, "padding": None, "truncation": None})
+            native = tokenizers.Tokenizer.from_str(plain)
+            self._compiled = hasattr(native, "compile")
+            self._native = native.compile() if self._compiled else native
+            pads = [self._native.token_to_id(token) for token in ("[PAD]", "<pad>")]
+            pads.insert(0, (stated.get("padding") or {}).get("pad_id"))
+            self.pad_id = next((int(token) for token in pads if token is not None), 0)
+            #: How many tokens are added to one text, and to a pair.
+            self.special = [len(self._encode([""] * count, 2**16).ids) for count in (1, 2)]
+        except Exception as error:  # the library has no error class of its own
+            raise ModelFileError(f"the tokenizer is not a tokenizer.json: {error}") from error
+        self.size = self._native.get_vocab_size()
+
+    def encode(self, row: Sequence[Any], limit: int) -> tuple[Sequence[int], Sequence[int]]:
+        """The ids and the token types of a text or a pair, cut to `limit`."""
+        texts = [_checked(text) for text in row]
+        if limit < self.special[len(texts) - 1] + len(texts):
+            raise InputError(f"max_length={limit} leaves no room beside the special tokens")
+        enough = limit * _CHARACTERS_A_TOKEN
+        try:
+            long = len(texts) == 1 and len(texts[0]) > 2 * enough
+            if long and len(self._encode([texts[0][:enough]], limit).ids) == limit:
+                texts = [texts[0][: 2 * enough]]  # the rest would be tokenised only to be cut
+            if (count := sum(map(len, texts))) > MAX_CHARACTERS:
+                raise InputError(f"it has {count:,} characters; the limit is {MAX_CHARACTERS:,}")
+            tokens = self._encode(texts, limit)
+        except Exception as error:
+            raise InputError(f"the text cannot be tokenised: {error}") from error
+        if not len(ids := tokens.ids):
+            raise InputError("the text has no tokens")
+        return ids, tokens.type_ids
+
+    def _encode(self, texts: Sequence[str], limit: int) -> Any:
+        if self._compiled:
+            from tokenizers import Truncation
+
+            given = texts[0] if len(texts) == 1 else tuple(texts)
+            return self._native.encode(given, truncation=Truncation(limit))
+        # The old interface's own truncation builds every pairing of the pieces that it cuts off.
+        parts = [self._native.encode(text, add_special_tokens=False) for text in texts]
+        room = limit - self._native.num_special_tokens_to_add(len(texts) == 2)
+        for part, kept in zip(parts, _shares([*map(len, parts)], room), strict=True):
+            part.truncate(kept + 1)
+            part.truncate(kept)  # the second cut leaves a single piece
+        return self._native.post_process(*parts)
+
+
+def _checked(text: Any) -> str:
+    if not isinstance(text, str | bytes):
+        raise InputError(f"expected a string, got {type(text).__name__}")
+    try:
+        return (text.encode() if isinstance(text, str) else text).decode()
+    except UnicodeError as error:
+        raise InputError(f"the text is not valid Unicode: {error}") from error
+
+
+def _shares(lengths: Sequence[int], room: int) -> Sequence[int]:
+    """How many tokens each text keeps: the longer of a pair is cut first."""
+    if len(lengths) == 1:
+        return [room]
+    shorter = min(*lengths, room // 2)
+    return [shorter, room - shorter][:: 1 if lengths[0] <= lengths[1] else -1]
