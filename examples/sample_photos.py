@@ -11,7 +11,6 @@ FILES = {
     "coffee": "coffee.png",
     "motorcycle": "motorcycle_left.png",
     "rocket": "rocket.jpg",
-    "astronaut": "astronaut.png",
     "cameraman": "camera.png",
 }
 

@@ -96,7 +96,7 @@ def test_the_main_job(python, tmp_path):
     assert "int8" in report
     scored = pd.read_parquet(tmp_path / "out")
     rows = {Path(row.path).stem: row for row in scored.itertuples()}
-    assert len(scored) == len(rows) == 25
+    assert len(scored) == len(rows) == 24
     assert rows["coffee"].classes[0]["label"] in ("espresso", "cup")
     assert rows["cat"].classes[0]["label"] in ("tabby", "tiger cat", "Egyptian cat")
     assert rows["cut"].classes is None
@@ -105,7 +105,7 @@ def test_the_main_job(python, tmp_path):
 
 def test_a_packed_environment_scores_on_a_bare_cluster(python, archive, cluster, tmp_path):
     x = np.random.default_rng(0).integers(-9, 9, (1000, 3)).astype(float)
-    x[7, 1] = np.nan
+    x[7, 1] = np.inf
     pd.DataFrame(x, columns=list("abc")).reset_index().to_parquet(tmp_path / "table")
     bi.compile(linear_graph()).save(tmp_path / "m.bir")
     submit = [ROOT / "deploy" / "submit-standalone.sh", cluster, archive, *SPARK_OPTIONS]
