@@ -1,26 +1,31 @@
 """The builder of the readers that we wrote ourselves."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from bigdl_ir.errors import ModelFileError, UnsupportedError
-from bigdl_ir.ir import Builder, IRGraph, IROperator, Value
+from bigdl_ir.ir import Builder, IRElement, IRGraph, IROperator, Value
 from bigdl_ir.ir.ops.windows import Sliding
 
 #: Splits, loops and nested tables let a small file describe a huge graph. This bounds the work.
 SPARE_STEPS = 50_000
 STEPS_PER_NODE = 32
+#: Making this many numbers while reading counts as a step. Each stored one may be made 16 times.
+NUMBERS_PER_STEP = 1024
+USES_PER_NUMBER = 16
 
 
 class FileBuilder(Builder):
     """Does work in proportion to the file, and names each layer's result after the layer."""
 
-    def __init__(self, nodes: int) -> None:
+    def __init__(self, nodes: int, stored_numbers: int) -> None:
         super().__init__()
         self._limit = SPARE_STEPS + STEPS_PER_NODE * nodes
+        self._limit += USES_PER_NUMBER * stored_numbers // NUMBERS_PER_STEP
         self._spent = 0
         self._labels: dict[str, str] = {}
 
@@ -32,17 +37,31 @@ class FileBuilder(Builder):
             )
 
     def constant(self, values: Any, dtype: DTypeLike | None = None, name: str = "") -> Value:
+        self._spend_on_copies([values])
         return super().constant(values, dtype, name or f"{self.scope}/Constant")
 
     def add_many(
         self, op: IROperator, /, *inputs: Value, name: str = "", **weights: Any
     ) -> tuple[Value, ...]:
         self.spend(1 + len(inputs) // 16)
-        if isinstance(op, Sliding) and self.array(inputs[0]) is not None:
-            # Folding it would take time and memory by its window, which costs the file nothing.
-            raise UnsupportedError("a convolution or pooling of a constant is not supported")
+        self._spend_on_copies(weights.values())
         name = name or f"{self.scope}/{type(op).__name__}"
+        if all(self.array(x) is not None for x in inputs):
+            given = {key: array for key, array in weights.items() if array is not None}
+            self._spend_on_folding(IRElement(name, op, (), given), inputs)
         return super().add_many(op, *inputs, name=name, **weights)
+
+    def _spend_on_copies(self, arrays: Iterable[Any]) -> None:
+        """What comes straight from the file is read-only, and takes no further memory."""
+        copies = (a for a in arrays if isinstance(a, np.ndarray) and a.flags.writeable)
+        self.spend(sum(array.size for array in copies) // NUMBERS_PER_STEP)
+
+    def _spend_on_folding(self, element: IRElement, inputs: Iterable[Value]) -> None:
+        if isinstance(element.op, Sliding):
+            # It would take time and memory by its window, which costs the file nothing.
+            raise UnsupportedError("a convolution or pooling of a constant is not supported")
+        sizes = (result.size for result in element.infer([x.type for x in inputs]))
+        self.spend(sum(size for size in sizes if isinstance(size, int)) // NUMBERS_PER_STEP)
 
     def label(self, name: str, value: Value) -> None:
         """Ask that `value` be called `name`, so that the graph can be cut there."""

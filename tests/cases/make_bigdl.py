@@ -19,6 +19,8 @@ if importlib.util.find_spec("bigdl.dllib"):
     from bigdl.dllib.utils import common
 else:  # BigDL 0.13
     from bigdl.nn import layer as nn
+    from bigdl.nn.keras import layer as keras
+    from bigdl.nn.keras import topology as keras_models
     from bigdl.util import common
 
 ROWS = 3
@@ -113,6 +115,22 @@ def table_arithmetic():
         *(nn.DotProduct(), nn.CosineDistance(), nn.Pack(2), nn.Pack(3)),
         *(as_matrices(trans_a=True), as_matrices(trans_b=True), nn.MapTable(nn.Linear(5, 2))),
         [filled(nn.ParallelTable(), nn.Reshape([5, 1], True), nn.Reshape([1, 5])), nn.CAddTable()],
+    )
+
+
+@case((4,), (4,), (4,))
+def recommender_layers():
+    def of_two(*layers):
+        return [nn.NarrowTable(1, 2), *layers]
+
+    def as_matrix_and_vector():
+        return filled(nn.ParallelTable(), nn.Reshape([2, 2], True), nn.Narrow(2, 1, 2))
+
+    return each(
+        *(nn.CrossProduct(), of_two(nn.PairwiseDistance(3)), of_two(nn.Bilinear(4, 4, 2))),
+        *(of_two(as_matrix_and_vector(), nn.MV(swapped)) for swapped in (False, True)),
+        of_two(nn.MapTable(nn.DenseToSparse()), nn.SparseJoinTable(2), nn.SparseLinear(8, 3)),
+        [nn.SelectTable(3), nn.LayerNormalization(4)],
     )
 
 

@@ -234,7 +234,9 @@ def test_stored_ranges_are_those_of_each_layers_input():
 def test_stored_ranges_serve_in_place_of_calibration():
     case = Case("bigdl/int8_scales")
     [x], [expected] = case.arrays("input"), case.arrays("output")
-    model = bi.compile(case.load(), precision="int8")
+    with pytest.warns(UserWarning, match="not judged"):
+        model = bi.compile(case.load(), precision="int8")
+    assert any(isinstance(element.op, bi.ops.Quantize) for element in model.graph.elements)
     assert np.abs(model.predict(x) - expected).max() < 0.05 * np.abs(expected).max()
     with pytest.raises(InputError, match="calibration"):
         bi.compile(Case("bigdl/net_resnet").load(), precision="int8")

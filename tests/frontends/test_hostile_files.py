@@ -21,7 +21,7 @@ from bigdl_ir.errors import ModelFileError
 #: Mutations of each case. Raise it for a longer hunt.
 ROUNDS = int(os.environ.get("BIGDL_IR_FUZZ_ROUNDS", "12"))
 INTEGERS = [0, 1, -1, 2, 3, -2, 7, 1000, 2**20, 2**31 - 1, -(2**31)]
-TEXTS = ["", "None", "()", "(0, 0)", "(-4,)", "nan", "inf", "1e99", "True", "(1, (2,))", "x", "-1"]
+TEXTS = ["", "None", "()", "(0, 0)", "(-4,)", "nan", "inf", "1e30", "True", "(1, (2,))", "x", "-1"]
 TEXTS += ["0", "2", "(1, 1, 1)", "99999999", "(99999, 99999)", "9" * 19, "(None, 2.5)"]
 DATA = symbol("null", "data")
 
@@ -36,9 +36,9 @@ def little_memory():
         tracemalloc.stop()
 
 
-def refused(path, message, shape=(None, 4), **options):
+def refused(path, message, shapes=((None, 4),)):
     with little_memory(), pytest.raises(bi.BigDLError, match=message):
-        bi.load(path, shapes=[shape], **options)
+        bi.load(path, shapes=shapes)
 
 
 def damaged(data, rng):
@@ -231,6 +231,9 @@ def test_small_files_that_unfold_into_huge_graphs(tmp_path):
     refused(save_bigdl(tmp_path, module("Sequential", copies, split)), "unfolds")
     wide = symbol("tile", "wide", 0, reps=(1, 2**28))
     refused(save_mxnet(tmp_path, DATA, wide, symbol("split", "y", 1, num_outputs=2**30)), "unfolds")
+    refused(save_mxnet(tmp_path, symbol("_arange", "y", start=2 * 10**8)), "unfolds", None)
+    chain = [symbol("_zeros", "y", shape=2**22), *(symbol("abs", "y", i) for i in range(99))]
+    refused(save_mxnet(tmp_path, *chain), "unfolds", None)
     doubled = [symbol("Concat", f"n{i}", i, i) for i in range(60)]
     refused(save_mxnet(tmp_path, DATA, *doubled), "limit")
 

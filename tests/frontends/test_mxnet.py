@@ -68,6 +68,13 @@ def test_every_layout_of_an_array(tmp_path, header, code, dtype):
     np.testing.assert_array_equal(bi.load(path, shapes=SHAPES).run(X), X * weight.astype("f4"))
 
 
+def test_a_batch_left_in_the_checkpoint_is_not_a_weight(tmp_path):
+    header = struct.pack("<3I", 2, 3, 4)
+    (tmp_path / "model.params").write_bytes(params_file(header, 0, "arg:data", X))
+    graph = bi.load(save_mxnet(tmp_path, DATA, symbol("negative", "y", 0)), shapes=SHAPES)
+    np.testing.assert_array_equal(graph.run(2 * X), -2 * X)
+
+
 def test_an_input_may_state_its_shape_and_type(tmp_path):
     ids = symbol("null", "ids", __shape__="(0L, 2L)", __dtype__=6)
     graph = bi.load(save_mxnet(tmp_path, ids, symbol("_plus_scalar", "y", 0, scalar=1)))

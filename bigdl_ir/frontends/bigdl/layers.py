@@ -8,18 +8,29 @@ from bigdl_ir.errors import ShapeError
 from bigdl_ir.frontends.bigdl.registry import BIGDL
 from bigdl_ir.frontends.bigdl.walk import Layer
 from bigdl_ir.frontends.bigdl.windows import planes
-from bigdl_ir.frontends.building import FileBuilder, calc
+from bigdl_ir.frontends.building import NUMBERS_PER_STEP, FileBuilder, calc
 from bigdl_ir.ir import Array, Builder, Value, ops, shaping
 from bigdl_ir.ir.types import FLOAT
 
 _NO_LIMIT = sys.float_info.max
 
 
-@BIGDL.handler("Linear")
+@BIGDL.handler("Linear", "SparseLinear")
 def linear(b: Builder, node: Layer, x: Value) -> Value:
+    node.ignore("backwardStart", "backwardLength")
     n_out, n_in = node.ints("outputSize", "inputSize")
     bias = node.parameter(1, n_out) if node.get("withBias") else None
     return b.add(ops.Linear(), x, weight=node.parameter(0, n_out, n_in), bias=bias)
+
+
+@BIGDL.handler("Bilinear")
+def bilinear(b: Builder, node: Layer, x: Value, y: Value) -> Value:
+    n_out, n_x, n_y = node.ints("outputSize", "inputSize1", "inputSize2")
+    pairs = b.add(ops.Mul(), shaping.unsqueeze(b, x, [2]), shaping.unsqueeze(b, y, [1]))
+    pairs = shaping.reshape(b, pairs, (x.type.shape[0], n_x * n_y))
+    weight = node.parameter(0, n_out, n_x, n_y).reshape(n_out, -1)
+    bias = node.parameter(1, n_out) if node.get("biasRes") else None
+    return b.add(ops.Linear(), pairs, weight=weight, bias=bias)
 
 
 @BIGDL.handler("LookupTable")
@@ -43,7 +54,7 @@ def lookup_table(b: Builder, node: Layer, ids: Value) -> Value:
 @BIGDL.handler("BatchNormalization", "SpatialBatchNormalization")
 def batch_norm(b: FileBuilder, node: Layer, x: Value) -> Value:
     [channels] = node.ints("nOutput")
-    b.spend(channels // 1024)  # the file need not hold anything of this size
+    b.spend(channels // NUMBERS_PER_STEP)  # the file need not hold anything of this size
     gamma, beta = np.ones(channels, FLOAT), np.zeros(channels, FLOAT)
     mean, variance = node.get("runningMean", beta), node.get("runningVar", gamma)
     if node.get("affine"):
@@ -66,6 +77,12 @@ def batch_norm(b: FileBuilder, node: Layer, x: Value) -> Value:
 def layer_norm(b: Builder, node: Layer, x: Value) -> Value:
     gamma, beta = (node.parameter(i).reshape(node.ints("nOutput")) for i in range(2))
     return b.add(ops.LayerNorm(float(node.get("eps"))), x, gamma=gamma, beta=beta)
+
+
+@BIGDL.handler("LayerNormalization")
+def transformer_layer_norm(b: Builder, node: Layer, x: Value) -> Value:
+    gamma, beta = (node.parameter(i, *node.ints("hiddenSize")) for i in range(2))
+    return b.add(ops.LayerNorm(1e-6), x, gamma=gamma, beta=beta)
 
 
 @BIGDL.handler("SpatialCrossMapLRN")

@@ -23,8 +23,8 @@ _JAVA_SERIALIZATION = b"\xac\xed\x00\x05"
 
 
 def read(source: Path, options: LoadOptions) -> IRGraph:
-    root, stored_shapes = _read_file(source, options.weights)
-    b = FileBuilder(sum(1 + len(module.sources) for module in root.tree()))
+    root, stored_shapes, numbers = _read_file(source, options.weights)
+    b = FileBuilder(sum(1 + len(module.sources) for module in root.tree()), numbers)
     walk = Walk(b, BIGDL.with_operators(options.operators), options.outputs or ())
     if not options.outputs:
         walk.registry.check(walk.layers(root))
@@ -43,7 +43,8 @@ def read(source: Path, options: LoadOptions) -> IRGraph:
     return RangedGraph(free_batch(graph), {names.get(n, n): r for n, r in walk.ranges.items()})
 
 
-def _read_file(path: Path, weights: Path | None) -> tuple[Module, list[GivenShape]]:
+def _read_file(path: Path, weights: Path | None) -> tuple[Module, list[GivenShape], int]:
+    """The model, the input shapes that it records, and how many numbers it stores."""
     data = path.read_bytes()
     if data.startswith(_JAVA_SERIALIZATION):
         raise ModelFileError(
@@ -56,7 +57,8 @@ def _read_file(path: Path, weights: Path | None) -> tuple[Module, list[GivenShap
     # Only Keras-style models record their input shapes.
     recorded = message.input_shape.children or [message.input_shape]
     shapes: list[GivenShape] = [[n if n > 0 else None for n in shape.sizes] for shape in recorded]
-    return decode(message, Storages(message, weights)), shapes if all(shapes) else []
+    storages = Storages(message, weights)
+    return decode(message, storages), shapes if all(shapes) else [], storages.numbers
 
 
 def _input_shapes(
@@ -104,7 +106,7 @@ def _inner_outputs(walk: Walk, root: Module, activity: Activity) -> dict[str, Va
     except BigDLError:
         if not all(walk.found.values()):  # else it lies beyond the cut
             raise
-    outputs = {}
+    outputs: dict[str, Value] = {}
     for name, runs in walk.found.items():
         if len(runs) != 1:
             raise GraphError(f"the name {name!r} stands for {len(runs)} results, not for one")

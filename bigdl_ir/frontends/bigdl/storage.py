@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bigdl_ir.errors import ModelFileError, UnsupportedError
+from bigdl_ir.frontends.building import USES_PER_NUMBER
 from bigdl_ir.ir.types import MAX_RANK, Array, read_only
 
 _MAGIC = 3721
@@ -16,15 +17,14 @@ _DIGEST_BYTES = 16
 _ELEMENT_TYPES = {0: ">f4", 1: ">f8"}
 #: Layers may share a storage, but all tensors together are bounded by what the file holds.
 _SPARE_ELEMENTS = 2**26
-_USES_PER_ELEMENT = 16
 
 
 class Storages:
     def __init__(self, root: Any, weights: Path | None) -> None:
         self._arrays = _of_weight_file(weights) if weights else _of_model(root)
         self._separate = weights is not None
-        stored = sum(array.size for array in self._arrays.values())
-        self._elements_left = _SPARE_ELEMENTS + _USES_PER_ELEMENT * stored
+        self.numbers = sum(array.size for array in self._arrays.values())
+        self._elements_left = _SPARE_ELEMENTS + USES_PER_NUMBER * self.numbers
 
     def tensor(self, message: Any) -> Array | None:
         """The tensor's numbers, or None if it is empty."""
@@ -49,7 +49,7 @@ class Storages:
         self._elements_left -= math.prod(sizes)
         if self._elements_left < 0:
             raise ModelFileError(
-                f"its tensors hold more than {_USES_PER_ELEMENT} times the numbers that it stores"
+                f"its tensors hold more than {USES_PER_NUMBER} times the numbers that it stores"
             )
         steps = [step * storage.itemsize for step in strides]
         view = np.lib.stride_tricks.as_strided(storage[first:], sizes, steps, writeable=False)

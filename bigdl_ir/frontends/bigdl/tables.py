@@ -1,6 +1,7 @@
 """Layers that make, pick from or combine tables."""
 
 from functools import partial, reduce
+from itertools import combinations
 
 from bigdl_ir.errors import ShapeError
 from bigdl_ir.frontends.bigdl.activity import Activity, as_table, as_tensor, entry, flatten
@@ -43,7 +44,7 @@ def average(b: FileBuilder, node: Layer, *tensors: Value) -> Value:
     return calc(b, ops.Div(), combine(ops.Add(), False, b, node, *tensors), len(tensors))
 
 
-@BIGDL.handler("Identity", "Input", "Echo", "ActivityRegularization", "L1Penalty")
+@BIGDL.handler("Identity", "Input", "Echo", "DenseToSparse", "ActivityRegularization", "L1Penalty")
 def identity(b: FileBuilder, node: Layer, *_: Value) -> list[Activity]:
     node.ignore("feval", "bfeval", "l1", "l2", "l1weight", "sizeAverage", "provideOutput")
     return [node.input]
@@ -71,6 +72,11 @@ def flatten_table(b: FileBuilder, node: Layer, *_: Value) -> list[Activity]:
 def join_table(b: FileBuilder, node: Layer, *parts: Value) -> Value:
     as_table(node.input)
     return b.add(ops.Concat(node.dimension("dimension", parts[0], "nInputDims")), *parts)
+
+
+@BIGDL.handler("SparseJoinTable")
+def join_sparse_table(b: FileBuilder, node: Layer, *parts: Value) -> Value:
+    return b.add(ops.Concat(node.choice("dimension", {2: 1})), *parts)
 
 
 @BIGDL.handler("Pack")
@@ -131,3 +137,26 @@ def matrix_product(b: FileBuilder, node: Layer, x: Value, y: Value) -> Value:
         return b.add(ops.Transpose((*range(last - 1), last, last - 1)), v) if node.get(flag) else v
 
     return b.add(ops.MatMul(), operand(x, "transA"), operand(y, "transB"))
+
+
+@BIGDL.handler("MV")
+def matrix_times_vector(b: FileBuilder, node: Layer, matrix: Value, vector: Value) -> Value:
+    products = b.add(
+        ops.Mul(), matrix, shaping.unsqueeze(b, vector, [-1 if node.get("trans") else -2])
+    )
+    return b.add(ops.Reduce("sum", (matrix.type.rank - 1 - node.get("trans"),)), products)
+
+
+@BIGDL.handler("CrossProduct")
+def dot_product_of_each_pair(b: FileBuilder, node: Layer, *vectors: Value) -> Value:
+    node.ignore("numTensor", "embeddingSize")  # BigDL only checks them
+    dots = [dot_product(b, node, x, y) for x, y in combinations(vectors, 2)]
+    return b.add(ops.Concat(1), *(shaping.unsqueeze(b, dot, [1]) for dot in dots))
+
+
+@BIGDL.handler("PairwiseDistance")
+def distance(b: FileBuilder, node: Layer, x: Value, y: Value) -> Value:
+    [order] = node.ints("norm")
+    powers = calc(b, ops.Pow(), b.add(ops.Abs(), b.add(ops.Sub(), x, y)), order)
+    sums = b.add(ops.Reduce("sum", (x.type.rank - 1,), x.type.rank == 1), powers)
+    return calc(b, ops.Pow(), sums, 1 / order)

@@ -15,6 +15,7 @@ from bigdl_ir.ir import Array, IRGraph, Value
 
 #: How MXNet and Gluon name parameters. Such a variable is never taken for an input.
 _PARAMETER = re.compile(r".*[_.](weight|bias|gamma|beta|parameters|(moving|running)_(mean|var))")
+_DATA = re.compile(r"data\d{0,9}")
 
 
 def read(source: Path, options: LoadOptions) -> IRGraph:
@@ -25,8 +26,11 @@ def read(source: Path, options: LoadOptions) -> IRGraph:
     registry.check(nodes[i].symbol for i in order if nodes[i].symbol.operator != VARIABLE)
     weights = options.weights or find_params(source)
     params = read_params(weights) if weights else {}
+    # A checkpoint of an executor's arguments also holds its last batch.
+    params = {name: array for name, array in params.items() if not _DATA.fullmatch(name)}
 
-    b = FileBuilder(sum(1 + len(node.inputs) for node in nodes))
+    stored = sum(array.size for array in params.values())
+    b = FileBuilder(sum(1 + len(node.inputs) for node in nodes), stored)
     inputs = _inputs(nodes, order, params)
     shapes = _given_shapes(options, inputs, _inputs(nodes, _needed(nodes, heads), params))
     variables = {name: _input(b, symbol, shapes, weights) for name, symbol in inputs.items()}
@@ -88,8 +92,8 @@ def _inputs(
     """The variables that are not parameters, in the order in which the model takes them."""
     symbols = (nodes[place].symbol for place in sorted(order))
     inputs = {s.name: s for s in symbols if s.operator == VARIABLE and s.name not in params}
-    if all(re.fullmatch(r"data\d{1,9}", name) for name in inputs):  # Gluon numbers its arguments
-        return {name: inputs[name] for name in sorted(inputs, key=lambda name: int(name[4:]))}
+    if all(map(_DATA.fullmatch, inputs)):  # Gluon numbers its arguments
+        return {name: inputs[name] for name in sorted(inputs, key=lambda name: int(name[4:] or 0))}
     return inputs
 
 

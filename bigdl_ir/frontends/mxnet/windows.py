@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from bigdl_ir.errors import ShapeError, UnsupportedError
-from bigdl_ir.frontends.building import calc
+from bigdl_ir.frontends.building import FileBuilder, calc
 from bigdl_ir.frontends.mxnet.layers import stated_bias
 from bigdl_ir.frontends.mxnet.registry import MXNET, Symbol
 from bigdl_ir.ir import Builder, Shape, Size, Value, ops, shaping
@@ -109,10 +109,11 @@ def _pool(b: Builder, node: Symbol, x: Value, how: Literal["max", "mean", "sum"]
 
 
 @MXNET.handler("_contrib_AdaptiveAvgPooling2D")
-def adaptive_average_pooling(b: Builder, node: Symbol, x: Value) -> Value:
+def adaptive_average_pooling(b: FileBuilder, node: Symbol, x: Value) -> Value:
     sizes = ((node.ints("output_size") or (1,)) * 2)[:2]
     if sizes == (1, 1):
         return b.add(ops.Reduce("mean", (2, 3), keepdims=True), x)
+    b.spend(2 * sum(sizes))
     for axis, (n, size) in enumerate(zip(static(x.type.shape[2:]), sizes, strict=True), 2):
         bounds = ((i * n // size, ceil_divide((i + 1) * n, size)) for i in range(size))
         parts = (b.add(ops.Slice(axis, start, stop - start), x) for start, stop in bounds)
