@@ -53,8 +53,8 @@ def embed(path: Path, tokenizer: Path, texts: Any) -> Array:
     return np.asarray(sums / np.linalg.norm(sums, axis=1, keepdims=True))
 
 
-def score(path: Path, x: Array) -> Array:
-    return _session(path)(x)[:, 0]
+def score(path: Path, *inputs: Array) -> Array:
+    return _session(path)(*inputs)[:, 0]
 
 
 def batch_udf(predict: Callable[[Any], Array], type_: Any, size: int, **options: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -43,6 +43,7 @@ def stack(pieces: Sequence[Scores], count: int) -> list[Array]:
         shape = np.max([array.shape for array in arrays], axis=0)[1:]
         whole = np.zeros((count, *shape), arrays[0].dtype)
         for piece, array in zip(pieces, arrays, strict=True):
-            whole[(piece.rows, *map(slice, array.shape[1:]))] = array
+            place: tuple[Any, ...] = (piece.rows, *map(slice, array.shape[1:]))
+            whole[place] = array
         stacked.append(whole)
     return stacked

@@ -1,7 +1,7 @@
 """Steps that turn a model's output into what users want of it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Final, Self
 
 import numpy as np
 
@@ -19,7 +19,7 @@ class TopK:
     config.json. A score is the model's own value, or with `softmax` a probability.
     """
 
-    meaning = "classes"
+    meaning: Final = "classes"
     RECORD = np.dtype([("label", object), ("index", np.int32), ("score", np.float32)])
 
     def __init__(self, k: int = 5, labels: Any = None, *, softmax: bool = False) -> None:
@@ -65,7 +65,7 @@ class TopK:
 class MeanPool:
     """The mean of a row's token vectors, without padding; of length 1 with `normalize`."""
 
-    meaning = "embeddings"
+    meaning: Final = "embeddings"
 
     def __init__(self, normalize: bool = False) -> None:
         self.normalize = bool(normalize)

@@ -8,7 +8,7 @@ from typing import Any
 
 from PIL.Image import Resampling
 
-from bigdl_ir.columns.settings import FilePath, read_json
+from bigdl_ir.columns.settings import FilePath, positive, read_json
 from bigdl_ir.errors import ModelFileError, UnsupportedError, located
 
 _COMMON = {
@@ -94,6 +94,8 @@ def _from_transformers(processor: str, stated: Mapping[str, Any]) -> dict[str, A
     for key, value in config.items():
         if key.startswith("do_") and value not in (True, False):
             raise ModelFileError(f"{key} must be true or false, got {value!r}")
+        if key in ("crop_pct", "rescale_factor") and not _is_positive(value):
+            raise ModelFileError(f"{key} must be a number above 0, got {value!r}")
     if config.get("do_pad"):
         raise UnsupportedError(f"do_pad is not supported; {_WAY_OUT}")
     resize = _size(config["size"], config["default_to_square"]) if config["do_resize"] else None
@@ -116,12 +118,17 @@ def _from_transformers(processor: str, stated: Mapping[str, Any]) -> dict[str, A
     }
 
 
+def _is_positive(value: Any) -> bool:
+    return isinstance(value, int | float) and 0 < value < math.inf
+
+
 def _size(size: Any, square: bool) -> Any:
     """The shorter side, or (height, width)."""
     if isinstance(size, list):
         return tuple(size)
     if not isinstance(size, Mapping):
-        return (size, size) if square else size
+        side = positive("size", size)
+        return (side, side) if square else side
     sides = {key: side for key, side in size.items() if side is not None}
     if sides.keys() == {"height", "width"}:
         return sides["height"], sides["width"]

@@ -190,7 +190,7 @@ def _gather(columns: Sequence[_Column], rows: Array, width: int) -> Array:
         else:
             parts.append(np.lib.stride_tricks.sliding_window_view(column.values, count)[starts])
     whole = parts[0] if len(parts) == 1 else np.concatenate([part.T for part in parts]).T
-    return np.require(whole, requirements="CA")
+    return np.require(whole, requirements=["C", "A"])
 
 
 def _scatter(columns: Sequence[_Column], rows: Array, width: int) -> Array:

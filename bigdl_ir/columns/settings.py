@@ -2,7 +2,7 @@
 
 import json
 import os
-from numbers import Integral
+from numbers import Real
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -32,6 +32,7 @@ def read_json(path: Path) -> Any:
 
 
 def positive(name: str, value: Any) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
+    whole = isinstance(value, Real) and not isinstance(value, bool) and float(value).is_integer()
+    if not whole or int(value) < 1:
         raise InputError(f"{name} must be a whole number, 1 or more, got {value!r}")
     return int(value)

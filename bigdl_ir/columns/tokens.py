@@ -26,7 +26,7 @@ class Tokenizer:
         try:
             stated = json.loads(definition)
             plain = json.dumps({**stated, "padding": None, "truncation": None})
-            native = tokenizers.Tokenizer.from_str(plain)
+            native: Any = tokenizers.Tokenizer.from_str(plain)
             self._compiled = hasattr(native, "compile")
             self._native = native.compile() if self._compiled else native
             pads = [self._native.token_to_id(token) for token in ("[PAD]", "<pad>")]

@@ -191,7 +191,8 @@ def _udf(session: SparkSession, scorer: TableScorer, on_error: str | None) -> An
 
     on_arrow.__name__ = on_pandas.__name__ = _PYTHON_NAME
     type_ = from_arrow_type(scorer.value_type if on_error else scorer.result_type)
-    return F.arrow_udf(on_arrow, type_) if _HAS_ARROW_UDF else F.pandas_udf(on_pandas, type_)
+    make: Any = F.arrow_udf if _HAS_ARROW_UDF else F.pandas_udf
+    return make(on_arrow if _HAS_ARROW_UDF else on_pandas, type_)
 
 
 def _arguments(columns: Sequence[Column]) -> Sequence[Column]:

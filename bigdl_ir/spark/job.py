@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyspark import SparkFiles, TaskContext
 
 from bigdl_ir.errors import InputError
-from bigdl_ir.ir.operator import OPERATORS, IROperator
+from bigdl_ir.ir.operator import OPERATORS
 from bigdl_ir.model import Model
 from bigdl_ir.tables import TableScorer
 
@@ -27,7 +27,7 @@ class Job:
     #: How many of the UDF's arguments feed each input. Empty in SQL, where each call may differ.
     groups: tuple[int, ...]
     #: The user's operators in the model. A file never imports code, so they come along here.
-    operators: tuple[type[IROperator], ...]
+    operators: tuple[Any, ...]
     threads: int | None
     #: None gives struct<value, error>; "raise" and "null" give the bare value.
     on_error: str | None = None
@@ -65,7 +65,7 @@ def groups_of(model: Model, arguments: int) -> tuple[int, ...]:
 
 
 @functools.lru_cache(maxsize=_MODELS_KEPT)
-def _model(file: str, threads: int | None, operators: tuple[type[IROperator], ...]) -> Model:
+def _model(file: str, threads: int | None, operators: tuple[Any, ...]) -> Model:
     OPERATORS.update({operator.kind(): operator for operator in operators})
     return Model.load(SparkFiles.get(file), threads)
 

@@ -199,6 +199,7 @@ def test_timm_configuration(tmp_path):
         ('{"image_processor_type": "DetrImageProcessor"}', "DetrImageProcessor"),
         ('{"image_processor_type": "ViTImageProcessor", "do_resize": "false"}', "true or false"),
         ('{"image_processor_type": "ViTImageProcessor", "size": "big"}', "whole number"),
+        ('{"feature_extractor_type": "ConvNextFeatureExtractor", "crop_pct": NaN}', "crop_pct"),
         ('{"hidden_size": 768}', "holds no image settings"),
         ("[1]", "malformed"),
         ("{", "not valid JSON"),
