@@ -34,13 +34,13 @@ class Case:
 
 
 THROUGHPUT = {
-    "resnet18": Case("ResNet-18", "resnet18", 32, (1, 4, 16)),
-    "resnet50": Case("ResNet-50", "resnet50", 32, (1, 4, 16)),
+    "resnet18": Case("ResNet-18", "resnet18", 16, (1, 4, 16)),
+    "resnet50": Case("ResNet-50", "resnet50", 16, (1, 4, 16)),
     "mobilenetv2": Case("MobileNetV2", "mobilenetv2", 32, (1, 4, 16)),
-    "minilm": Case("MiniLM, 128 tokens", "minilm", 32, (1, 4, 16)),
-    "sorted": Case("MiniLM, paragraphs, peers sorted", "minilm", 256, (1, 8, 32), sort=True),
-    "padded": Case("MiniLM, paragraphs, peers padded", "minilm", 256, (32,), sort=False),
-    "vit": Case("ViT-B/16", "vit", 8, (1, 4)),
+    "minilm": Case("MiniLM, 128 tokens", "minilm", 16, (1, 4, 16)),
+    "sorted": Case("MiniLM, paragraphs, peers sorted", "minilm", 192, (1, 4, 16), sort=True),
+    "padded": Case("MiniLM, paragraphs, peers padded", "minilm", 64, (32,), sort=False),
+    "vit": Case("ViT-B/16", "vit", 4, (1, 4)),
     "mlp": Case("MLP 64-256-128-1", "mlp", 2**18, (256, 1024, 8192)),
 }
 CASES = THROUGHPUT | {
@@ -94,7 +94,7 @@ def our_job(case: Case, threads: int) -> tuple[Job, float | None]:
         model = bi.compile(path, threads=threads, preprocess=text, postprocess=bi.MeanPool())
         return partial(model.predict, models.paragraphs(case.rows)), None
     model, inputs = bi.compile(path, threads=threads), models.random_inputs(case.model, case.rows)
-    flops = sum(step.flops for step in model.profile(*(x[:1] for x in inputs)).steps)
+    flops = sum(step.flops for step in model.engine.profile([x[:1] for x in inputs], 0).steps)
     if case.alone:
         rows = split(inputs, 1)
         return lambda: np.concatenate([model.predict(*row) for row in rows]), flops
@@ -110,6 +110,7 @@ def peer_jobs(case: Case, peer: str, threads: int) -> Iterator[tuple[str, Job]]:
         tokenizer.no_padding()
         tokenizer.enable_truncation(MAX_TOKENS)
         for label, way in peers.ways(peer, case.model, threads, None):
+            on_texts(way, tokenizer, texts[:16], 8, sort=True)  # warm up
             for size in case.batches:
                 job = partial(on_texts, way, tokenizer, texts, size, case.sort)
                 yield f"batch {size}, {label}", job
@@ -117,21 +118,20 @@ def peer_jobs(case: Case, peer: str, threads: int) -> Iterator[tuple[str, Job]]:
     for size in case.batches:
         batches = split(models.random_inputs(case.model, case.rows), size)
         for label, way in peers.ways(peer, case.model, threads, batches[0]):
+            way(batches[:threads])  # warm up
             yield f"batch {size}, {label}", partial(on_batches, way, batches)
 
 
-def finalists(jobs: Iterator[tuple[str, Job]], expected: Array, keep: int) -> dict[str, Job]:
-    """The fastest few in a first trial. Every one must give our answer."""
-    timed = []
+def finalists(jobs: Iterator[tuple[str, Job]], expected: Array) -> dict[str, Job]:
+    """The fastest in a first trial, and the next if it is close. All must give our answer."""
+    best: list[tuple[float, str, Job]] = []
     for label, job in jobs:
-        seconds = []
-        for _ in range(2):  # the first call also warms it up
-            start = time.perf_counter()
-            answer = job()
-            seconds.append(time.perf_counter() - start)
+        start = time.perf_counter()
+        answer = job()
+        seconds = time.perf_counter() - start
         assert (error := harness.error(expected, answer)) < TOLERANCE, f"{label}: off by {error}"
-        timed = sorted([*timed, (min(seconds), label, job)], key=lambda entry: entry[0])[:keep]
-    return {label: job for _, label, job in timed}
+        best = sorted([*best, (seconds, label, job)], key=lambda entry: entry[0])[:2]
+    return {label: job for seconds, label, job in best if seconds < 1.1 * best[0][0]}
 
 
 def measure(case: Case, threads: int, rounds: int) -> dict[str, Any]:
@@ -139,7 +139,7 @@ def measure(case: Case, threads: int, rounds: int) -> dict[str, Any]:
     expected = ours()
     jobs = {(fp32_report.US, "default"): ours}
     for peer in peers.PEERS:
-        best = finalists(peer_jobs(case, peer, threads), expected, 1 if peer == "PyTorch" else 2)
+        best = finalists(peer_jobs(case, peer, threads), expected)
         jobs |= {(peer, label): job for label, job in best.items()}
     peaks: list[float] = []
     seconds = harness.interleaved(

@@ -152,9 +152,13 @@ def _freed(
     first, stride = next((v, s) for v, s in zip(operands, strides, strict=True) if s is not None)
     axis, _ = _locate(first.type.shape, stride)
     if isinstance(op, ops.Reshape):
-        for axis in range(len(op.shape)):
-            if product(op.shape[axis:]) == stride * rows:
-                return replace(op, shape=_scaled(op.shape, axis, rows)), operands, strides
+        spans = [product(op.shape[axis:]) for axis in range(len(op.shape))]
+        if len(spans) > 1 and op.shape[-1] == first.type.shape[-1] == stride:
+            spans.pop()  # the last axis is kept as it was, so the rows lie before it
+        around = [a for a, span in enumerate(spans) if divide_exactly(span, stride * rows)]
+        if around:
+            axis = spans.index(spans[around[-1]])
+            return replace(op, shape=_scaled(op.shape, axis, rows)), operands, strides
     elif isinstance(op, ops.Expand):
         shape = _scaled(op.shape, axis + len(op.shape) - first.type.rank, rows)
         return replace(op, shape=shape), operands, strides

@@ -41,7 +41,8 @@ def winograd_tile(rows: int, n_in: int, n_out: int, height: int, width: int) -> 
         if not tile:
             return 9 * n_in * n_out * rows * height * width + streaming(9 * n_in * n_out, 1)
         planes, tiles = (tile + 2) ** 2, rows * math.ceil(height / tile) * math.ceil(width / tile)
-        lanes_in, lanes_out = (math.ceil(n / _LANES) * _LANES for n in (n_in, n_out))
+        lanes_in = math.ceil(n_in / _LANES) * _LANES
+        lanes_out = _LANES if n_out <= _LANES else math.ceil(n_out / (2 * _LANES)) * 2 * _LANES
         each = 1.1 * n_in * lanes_out + _TRANSFORM_COST * (lanes_in + lanes_out)
         blocks = math.ceil(tiles / winograd_block(tile, n_in, n_out))
         return planes * tiles * each + streaming(planes * n_in * n_out, blocks)

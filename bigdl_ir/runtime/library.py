@@ -40,6 +40,11 @@ def onednn_path() -> Path:
 def core() -> Any:
     """The extension module. It finds oneDNN and OpenMP by name, once they are in the process."""
     path = onednn_path()
+    # By default a waiting OpenMP thread spins for milliseconds, which on a busy host starves the
+    # thread that it waits for. OpenMP reads this once, as it loads.
+    ours = not os.environ.keys() & {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"}
+    if ours:
+        os.environ["GOMP_SPINCOUNT"] = "3000"
     try:
         if (openmp := path.with_name("libgomp.so.1")).is_file():
             ctypes.CDLL(str(openmp))
@@ -49,6 +54,9 @@ def core() -> Any:
             f"oneDNN cannot be loaded: {error}. It needs libgomp.so.1 and libstdc++.so.6 "
             "(on Debian: apt-get install libgomp1)"
         ) from error
+    finally:
+        if ours:
+            os.environ.pop("GOMP_SPINCOUNT", None)
     try:
         return importlib.import_module("bigdl_ir.runtime._core")
     except ModuleNotFoundError as error:

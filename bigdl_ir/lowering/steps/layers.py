@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bigdl_ir.ir import Array, ops
+from bigdl_ir.ir import ops
 from bigdl_ir.ir.ops.products import real_weight
 from bigdl_ir.ir.ops.windows import Window
 from bigdl_ir.ir.types import FLOAT, static
@@ -282,9 +282,6 @@ def _winograd(layer: Layer, x: View, tile: int) -> View:
         return view if view.strides[1] == 1 else e.dense(view, layer.order)
 
     y, weights = View.fresh(layer.dims, FLOAT, layer.order), layer.weights(int8=False)
-    if not weights.is_dense():
-        plain: Array = weights.array()
-        weights = e.weight(node.element, "c_order", lambda: np.ascontiguousarray(plain))
     residual = by_pixel(e.view(node.residual)) if node.residual else None
     images = {"src": by_pixel(x), "residual": residual, "dst": y}
     activated = isinstance(node.activation, _CLAMPS)

@@ -35,6 +35,15 @@ struct WinogradTile {
     Clamp activation;
 };
 
+constexpr int64_t kWidestBlock = 64;  // the most outputs, or queries, that are worked on together
+
+// dst[rows][outputs] = src[rows][depth] @ weights, which lie as [outputs / block][depth][block].
+struct WinogradPlane {
+    const float *src, *weights;
+    float* dst;
+    int64_t rows, depth, outputs, block;
+};
+
 // Some pixels of a convolution over few channels, for one block of its outputs.
 constexpr int64_t kThinPixels = 24;
 struct ThinTile {
@@ -54,7 +63,6 @@ struct AttentionHead {
     float scale;
     bool empty_is_zero;
 };
-constexpr int64_t kAttentionBlock = 64;  // the most queries that are worked on together
 
 // One row of an int8 product with per-row scales, from its integer sums to real numbers.
 struct RescaleRow {
@@ -80,11 +88,12 @@ struct Kernels {
     void (*round_row)(const float* x, const float* gain, uint8_t* dst, float* range, int64_t count);
     void (*rescale_row)(const RescaleRow&);
     void (*attention)(const AttentionHead& head, const AttentionHead& following);
-    // A block of `thin` is one, two or four times this many outputs, up to `widest_block`.
-    int64_t lanes, widest_block;
+    // How many of these outputs `thin` and `winograd_product` work on together.
+    int64_t (*output_block)(int64_t outputs);
     void (*thin)(const ThinTile&);
     // Does nothing but multiply and add, and gives the number of operations.
     double (*peak_flops)(int64_t rounds);
+    void (*winograd_product)(const WinogradPlane&);
     // Index 0 is F(2x2, 3x3), index 1 is F(4x4, 3x3).
     void (*winograd_input[2])(const WinogradTile&);
     void (*winograd_output[2])(const WinogradTile&);

@@ -38,14 +38,11 @@ Step make_thin(const StepData& data, const Loader& loader) {
             for (int64_t c = 0; c < n[1]; ++c)
                 offsets.push_back(c * src.strides[1] + y * src.strides[2] + x * src.strides[3]);
     const int64_t depth = offsets.size(), pixels = dst.size() / n[0];
-    int64_t block = kernels().widest_block;
-    auto padded = [&](int64_t unit) { return (n[0] + unit - 1) / unit * unit; };
-    if (padded(block) > padded(2 * kernels().lanes)) block = 2 * kernels().lanes;
-    if (n[0] <= kernels().lanes) block = kernels().lanes;
+    const int64_t block = kernels().output_block(n[0]), blocks = (n[0] + block - 1) / block;
 
     const Operand* bias = data.floats("bias", n[0]);
     const auto* packed = reinterpret_cast<const float*>(loader.store.packed(
-        loader.key(weights) + "/thin", {{padded(block), depth + 1}, DataType::f32, Tag::ab},
+        loader.key(weights) + "/thin", {{blocks, depth + 1, block}, DataType::f32, Tag::abc},
         [&](char* to) {
             pack_blocks(weights, reinterpret_cast<float*>(loader.constant(weights)),
                         bias ? reinterpret_cast<float*>(loader.constant(*bias)) : nullptr, block,

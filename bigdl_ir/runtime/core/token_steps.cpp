@@ -104,7 +104,7 @@ Step make_attention(const StepData& data, const Loader& loader) {
     shape.scale = data.function().alpha;
     shape.empty_is_zero = data.number("empty_is_zero");
     const size_t bytes = whole_lines(
-        4 * ((2 * shape.keys + std::max(shape.width, shape.value_width)) * kAttentionBlock +
+        4 * ((2 * shape.keys + std::max(shape.width, shape.value_width)) * kWidestBlock +
              shape.keys * (shape.width + shape.value_width)));
     auto run = [=, &q, &k, &v, &dst](const Frame& frame) {
         auto head_number = [&](int64_t n, int thread) {

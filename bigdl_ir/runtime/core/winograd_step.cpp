@@ -1,5 +1,4 @@
-// 3x3 convolution as F(m x m, 3x3): our transforms around one batched oneDNN product,
-// a cache-sized block of tiles at a time.
+// 3x3 convolution as F(m x m, 3x3), a cache-sized block of tiles at a time.
 #include <algorithm>
 
 #include "onednn.hpp"
@@ -8,8 +7,9 @@
 namespace bigdl {
 namespace {
 
-// G g G^T of weights[out][in][3][3], as [plane][out][in].
-void transform_weights(const float* weights, int64_t filters, int64_t m, float* planes) {
+// G g G^T of weights[outputs][inputs][3][3], as [plane][outputs / block][inputs][block].
+void transform_weights(const Operand& shape, const float* weights, int64_t m, int64_t block,
+                       float* planes) {
     constexpr double a = kWinogradA, b = kWinogradB;
     constexpr double over_a = 1 / (2 * a * a * (a * a - b * b));
     constexpr double over_b = 1 / (2 * b * b * (b * b - a * a));
@@ -21,23 +21,28 @@ void transform_weights(const float* weights, int64_t filters, int64_t m, float* 
                                     {over_b, -over_b * b, over_b * b * b},
                                     {0, 0, 1}};
     const auto& g = m == 2 ? small : large;
-    constexpr int64_t kChunk = 128;
-    for (int64_t first = 0; first < filters; first += kChunk) {
-        const int64_t count = std::min(kChunk, filters - first);
-        const float* w = weights + first * 9;
+    const Dims &n = shape.dims, &step = shape.strides;
+    const int64_t lines = (n[0] + block - 1) / block * n[1];
+    parallel_for(lines, true, [&](int64_t line, int) {
+        const int64_t first = line / n[1] * block, count = std::min(block, n[0] - first);
+        double taps[3][3][kWidestBlock] = {};
+        for (int64_t i = 0; i < count; ++i)
+            for (int tap = 0; tap < 9; ++tap)
+                taps[tap / 3][tap % 3][i] = weights[(first + i) * step[0] + line % n[1] * step[1] +
+                                                    tap / 3 * step[2] + tap % 3 * step[3]];
         for (int y = 0; y < m + 2; ++y) {
-            double row[3][kChunk];
-            for (int64_t i = 0; i < count; ++i)
-                for (int x = 0; x < 3; ++x)
-                    row[x][i] = g[y][0] * w[i * 9 + x] + g[y][1] * w[i * 9 + 3 + x] +
-                                g[y][2] * w[i * 9 + 6 + x];
+            double row[3][kWidestBlock];
+            for (int x = 0; x < 3; ++x)
+                for (int64_t i = 0; i < kWidestBlock; ++i)
+                    row[x][i] =
+                        g[y][0] * taps[0][x][i] + g[y][1] * taps[1][x][i] + g[y][2] * taps[2][x][i];
             for (int x = 0; x < m + 2; ++x) {
-                float* plane = planes + (y * (m + 2) + x) * filters + first;
-                for (int64_t i = 0; i < count; ++i)
-                    plane[i] = g[x][0] * row[0][i] + g[x][1] * row[1][i] + g[x][2] * row[2][i];
+                float* to = planes + ((y * (m + 2) + x) * lines + line) * block;
+                for (int64_t i = 0; i < block; ++i)
+                    to[i] = g[x][0] * row[0][i] + g[x][1] * row[1][i] + g[x][2] * row[2][i];
             }
         }
-    }
+    });
 }
 
 class Winograd {
@@ -51,7 +56,7 @@ public:
           activation_(clamp_of(data.functions)),
           m_(data.number("tile")),
           pads_(data.list("pads_before", 2)) {
-        require((m_ == 2 || m_ == 4) && src_.dims[0] == dst_.dims[0] && weights_.is_dense() &&
+        require((m_ == 2 || m_ == 4) && src_.dims[0] == dst_.dims[0] &&
                     weights_.dims == Dims{dst_.dims[1], src_.dims[1], 3, 3} &&
                     (!residual_ || residual_->dims == dst_.dims) && data.number("block") > 0,
                 "a Winograd step's operands do not fit");
@@ -61,37 +66,43 @@ public:
         tiles_ = dst_.dims[0] * down_ * across_;
         const int64_t blocks = (tiles_ + data.number("block") - 1) / data.number("block");
         block_ = (tiles_ + blocks - 1) / blocks;
+        const int64_t lanes = output_block_ = kernels().output_block(dst_.dims[1]);
+        outputs_ = (dst_.dims[1] + lanes - 1) / lanes * lanes;
         sums_offset_ = whole_lines(planes_ * block_ * src_.dims[1] * 4);
-        own_bytes_ = sums_offset_ + whole_lines(planes_ * block_ * dst_.dims[1] * 4);
-        whole_ = product(block_, loader);
-        if (tiles_ % block_) tail_ = product(tiles_ % block_, loader);
+        Layout layout({planes_, outputs_ / lanes, src_.dims[1], lanes}, DataType::f32, Tag::abcd);
+        packed_ = reinterpret_cast<const float*>(
+            loader.store.packed(loader.key(weights_) + "/winograd", layout, [&](char* to) {
+                transform_weights(weights_, reinterpret_cast<float*>(loader.constant(weights_)), m_,
+                                  lanes, reinterpret_cast<float*>(to));
+            }));
     }
 
     Step step() const {
-        size_t scratch = std::max(whole_.scratch_bytes, tail_.scratch_bytes);
-        std::string name = "winograd" + std::to_string(m_) + ":" + kernels().isa + "+";
-        return {*this, name + whole_.implementation, own_bytes_ + scratch};
+        return {*this, "winograd" + std::to_string(m_) + ":" + kernels().isa,
+                sums_offset_ + planes_ * block_ * outputs_ * 4};
     }
 
     void operator()(const Frame& frame) const {
-        char* parts[] = {frame.scratch, frame.scratch + sums_offset_};
-        Frame inner = frame;
-        inner.spaces[int(Space::arena)] = parts;
-        inner.scratch += own_bytes_;
+        auto* const tiles = reinterpret_cast<float*>(frame.scratch);
+        auto* const sums = reinterpret_cast<float*>(frame.scratch + sums_offset_);
+        const int64_t inputs = src_.dims[1];
         for (int64_t first = 0; first < tiles_; first += block_) {
             const int64_t count = std::min(block_, tiles_ - first);
             parallel_for(count, true, [&](int64_t i, int) {
-                WinogradTile tile = planes_of(parts[0], i, count, src_.dims[1]);
+                WinogradTile tile{{}, {}, tiles + i * inputs, count * inputs, inputs, nullptr, {}};
                 locate(frame, src_, first + i, m_ + 2, pads_[0], pads_[1], tile.pixels);
                 kernels().winograd_input[m_ / 4](tile);
             });
-            (count == block_ ? whole_ : tail_).run(inner);
+            parallel_for(planes_, true, [&](int64_t plane, int) {
+                kernels().winograd_product(
+                    {tiles + plane * count * inputs, packed_ + plane * inputs * outputs_,
+                     sums + plane * count * outputs_, count, inputs, outputs_, output_block_});
+            });
             parallel_for(count, true, [&](int64_t i, int) {
-                WinogradTile tile = planes_of(parts[1], i, count, dst_.dims[1]);
+                WinogradTile tile{{}, {}, sums + i * outputs_, count * outputs_, dst_.dims[1],
+                                  frame.at<float>(bias_), activation_};
                 locate(frame, dst_, first + i, m_, 0, 0, tile.pixels);
                 if (residual_) locate(frame, *residual_, first + i, m_, 0, 0, tile.residuals);
-                tile.bias = frame.at<float>(bias_);
-                tile.activation = activation_;
                 kernels().winograd_output[m_ / 4](tile);
             });
         }
@@ -102,11 +113,6 @@ private:
         const Operand& x = data.operand(role, Type::f32, 4);
         require(x.strides[1] == 1 || x.dims[1] == 1, "an image is not channels-last");
         return x;
-    }
-
-    static WinogradTile planes_of(char* start, int64_t tile, int64_t tiles, int64_t channels) {
-        return {{}, {}, reinterpret_cast<float*>(start) + tile * channels, tiles * channels,
-                channels, nullptr, {}};
     }
 
     // Points `pixels` at a tile's side x side square of `x`, leaving null those outside it.
@@ -123,34 +129,14 @@ private:
                 pixels[(y - top) * side + w - left] = start + y * x.strides[2] + w * x.strides[3];
     }
 
-    Step product(int64_t tiles, const Loader& loader) const {
-        // The product sees the two halves of our scratch memory as arenas 0 and 1.
-        static const Operand inputs{Space::arena, 0, 0, 0, Type::f32, 4, {}, {}};
-        static const Operand sums{Space::arena, 1, 0, 0, Type::f32, 4, {}, {}};
-        const int64_t in = src_.dims[1], out = dst_.dims[1];
-        dnnl::matmul::primitive_desc pd(cpu(), {{planes_, tiles, in}, DataType::f32, Tag::abc},
-                                        {{planes_, in, out}, DataType::f32, Tag::any},
-                                        {{planes_, tiles, out}, DataType::f32, Tag::abc},
-                                        base_attributes());
-        const char* packed = loader.store.packed(
-            loader.key(weights_) + "/winograd", pd.weights_desc(), [&](char* dst) {
-                Pages plain(planes_ * in * out * 4);
-                transform_weights(reinterpret_cast<float*>(loader.constant(weights_)), in * out, m_,
-                                  reinterpret_cast<float*>(plain.data()));
-                reorder({{planes_, in, out}, DataType::f32, Tag::acb}, plain.data(),
-                        pd.weights_desc(), dst);
-            });
-        return Call(pd).bind(DNNL_ARG_SRC, inputs).bind(DNNL_ARG_WEIGHTS, packed)
-            .bind(DNNL_ARG_DST, sums).step();
-    }
-
     const Operand &src_, &dst_, &weights_, *residual_, *bias_;
     Clamp activation_;
     int64_t m_;
     Dims pads_;
     int64_t planes_, down_, across_, tiles_, block_;
-    size_t sums_offset_, own_bytes_;
-    Step whole_, tail_;
+    int64_t output_block_, outputs_;  // padded to whole blocks
+    size_t sums_offset_;
+    const float* packed_;
 };
 
 }  // namespace

@@ -24,10 +24,10 @@ const bigdl::Kernels bigdl::BIGDL_TABLE(BIGDL_ISA) = {
     round_row,
     rescale_row,
     attention,
-    kLanes,
-    kLanes * kBlockVectors,
+    output_block,
     thin,
     peak_flops,
+    winograd_product,
     {winograd_input<2>, winograd_input<4>},
     {winograd_output<2>, winograd_output<4>},
 };

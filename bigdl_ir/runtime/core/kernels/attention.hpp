@@ -2,33 +2,19 @@
 // Queries lie across the lanes, so the softmax needs no sum across lanes and keys need no padding.
 #pragma once
 
-#include "simd.hpp"
+#include "product.hpp"
 
 namespace bigdl {
 namespace {
 
-// c[row] = sum over k of a[row, k] * b[k], where rows of b and c are V vectors long.
-template <int Rows, int V>
-BIGDL_INLINE void multiply_rows(const float* a, int64_t row_stride, int64_t k_stride,
-                                const Floats* b, int64_t depth, Floats* c) {
-    Floats sums[Rows][V] = {};
-    for (int64_t k = 0; k < depth; ++k, a += k_stride, b += V) {
-        BIGDL_UNROLL for (int row = 0; row < Rows; ++row) {
-            BIGDL_UNROLL for (int v = 0; v < V; ++v) sums[row][v] += a[row * row_stride] * b[v];
-        }
-    }
-    BIGDL_UNROLL for (int row = 0; row < Rows; ++row) {
-        BIGDL_UNROLL for (int v = 0; v < V; ++v) c[row * V + v] = sums[row][v];
-    }
-}
-
 // Fetches the next head's tokens, a few at a time, while this head keeps the multipliers busy.
 struct Prefetcher {
-    const AttentionHead& head;
+    const AttentionHead* head;
     int64_t at_once, token = 0;
 
-    BIGDL_INLINE void advance() {
-        const AttentionHead& h = head;
+    void each_step() {}
+    BIGDL_INLINE void each_tile() {
+        const AttentionHead& h = *head;
         for (int64_t end = smaller(token + at_once, h.keys); token < end; ++token) {
             for (int64_t at = 0; at < h.width; at += 16) {
                 __builtin_prefetch(h.q + token * h.q_stride + at, 0, 2);
@@ -39,23 +25,6 @@ struct Prefetcher {
         }
     }
 };
-
-template <int V>
-__attribute__((noinline)) void multiply(const float* a, int64_t rows, int64_t row_stride,
-                                        int64_t k_stride, const Floats* b, int64_t depth, Floats* c,
-                                        Prefetcher& next) {
-    int64_t row = 0;
-    for (; row + 6 <= rows && rows - row != 8; row += 6) {
-        next.advance();
-        multiply_rows<6, V>(a + row * row_stride, row_stride, k_stride, b, depth, c + row * V);
-    }
-    for (; row + 4 <= rows; row += 4)
-        multiply_rows<4, V>(a + row * row_stride, row_stride, k_stride, b, depth, c + row * V);
-    for (; row + 2 <= rows; row += 2)
-        multiply_rows<2, V>(a + row * row_stride, row_stride, k_stride, b, depth, c + row * V);
-    if (row < rows)
-        multiply_rows<1, V>(a + row * row_stride, row_stride, k_stride, b, depth, c + row * V);
-}
 
 // Turns scores[keys][V] into exp(score - largest), and gives what to multiply each sum by.
 template <int V, class Mask>
@@ -94,7 +63,7 @@ void attend(const AttentionHead& h, const float* keys, const float* values, int6
 
     if (count < block) __builtin_memset(cells, 0, h.width * block * 4);
     transpose(h.q + first * h.q_stride, h.q_stride, cells, block, count, h.width, h.scale);
-    multiply<V>(keys, h.keys, h.width, 1, columns, h.width, scores, next);
+    multiply<V>({keys, h.keys, h.width, h.width, 1, columns, h.scratch, block}, next);
 
     Floats factors[V];
     const float* mask = h.mask;
@@ -112,7 +81,7 @@ void attend(const AttentionHead& h, const float* keys, const float* values, int6
                         [=](Floats& s, int64_t key, int v) { return s += masks[key * V + v]; });
     }
 
-    multiply<V>(values, h.value_width, 1, h.value_width, scores, h.keys, columns, next);
+    multiply<V>({values, h.value_width, h.keys, 1, h.value_width, scores, cells, block}, next);
     for (int64_t i = 0; i < h.value_width; ++i) {
         BIGDL_UNROLL for (int v = 0; v < V; ++v) columns[i * V + v] *= factors[v];
     }
@@ -127,9 +96,9 @@ void copy_rows(const float* src, int64_t stride, float* dst, int64_t rows, int64
 }
 
 void attention(const AttentionHead& h, const AttentionHead& following) {
-    Prefetcher next{following, 6 * kBlockVectors * kLanes / (h.queries + 1) + 1};
+    Prefetcher next{&following, kTileRows * kBlockVectors * kLanes / (h.queries + 1) + 1};
     // A head's rows lie far apart, in few cache sets; side by side they stay in the first level.
-    float* keys = h.scratch + (2 * h.keys + larger(h.width, h.value_width)) * kAttentionBlock;
+    float* keys = h.scratch + (2 * h.keys + larger(h.width, h.value_width)) * kWidestBlock;
     float* values = keys + h.keys * h.width;
     copy_rows(h.k, h.k_stride, keys, h.keys, h.width);
     copy_rows(h.v, h.v_stride, values, h.keys, h.value_width);

@@ -2,7 +2,7 @@
 // or of one pixel, where calling oneDNN takes longer than the work.
 #pragma once
 
-#include "simd.hpp"
+#include "product.hpp"
 
 namespace bigdl {
 namespace {
@@ -39,15 +39,10 @@ void thin_tile(const ThinTile& t) {
     }
 }
 
-template <int Pixels, int V>
-void thin_block(const ThinTile& t) {
-    t.pixels == 1 ? thin_tile<1, V>(t) : thin_tile<Pixels, V>(t);
-}
-
 void thin(const ThinTile& t) {
-    if (t.block == kLanes) return thin_block<8, 1>(t);
-    if (t.block == kBlockVectors * kLanes) return thin_block<6, kBlockVectors>(t);
-    thin_block<8, 2>(t);
+    with_vectors(t.block, [&](auto v) {
+        t.pixels == 1 ? thin_tile<1, v>(t) : thin_tile<v == kBlockVectors ? 6 : 8, v>(t);
+    });
 }
 
 }  // namespace

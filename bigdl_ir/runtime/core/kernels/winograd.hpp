@@ -1,7 +1,7 @@
-// The input and output transforms of F(M x M, 3x3), across channels.
+// F(M x M, 3x3): the input and output transforms, across channels, and the product between them.
 #pragma once
 
-#include "simd.hpp"
+#include "product.hpp"
 
 namespace bigdl {
 namespace {
@@ -90,6 +90,36 @@ void winograd_output(const WinogradTile& tile) {
                     sum += load(residual + c, lanes);
                 store(pixel + c, clamped(sum, activation), lanes);
             }
+        }
+    });
+}
+
+// Each weight is used only a few dozen times, so a product that does not fetch the next block of
+// weights and the next plane of tiles while it works spends a quarter of its time waiting.
+struct Streams {
+    const char *weights, *tiles;
+    int64_t weight_step, tile_step;
+
+    void each_tile() {}
+    BIGDL_INLINE void each_step() {
+        __builtin_prefetch(weights += weight_step, 0, 2);
+        __builtin_prefetch(tiles += tile_step, 0, 2);
+    }
+};
+
+void winograd_product(const WinogradPlane& plane) {
+    with_vectors(plane.block, [plane](auto v) {
+        const auto [src, weights, dst, rows, depth, outputs, block] = plane;
+        Product p{src, rows, depth, depth, 1, nullptr, nullptr, outputs};
+        const int64_t tiles = p.tiles(), steps = tiles * outputs / block;
+        Streams ahead{nullptr, reinterpret_cast<const char*>(src + rows * depth),
+                      smaller<int64_t>(64, (block * 4 + tiles - 1) / tiles),
+                      (rows * 4 + steps - 1) / steps};
+        for (int64_t out = 0; out < outputs; out += block) {
+            p.b = reinterpret_cast<const Floats*>(weights + out * depth);
+            p.c = dst + out;
+            ahead.weights = reinterpret_cast<const char*>(weights + (out + block) * depth);
+            multiply<v>(p, ahead);
         }
     });
 }
