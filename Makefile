@@ -25,7 +25,7 @@ spark35_PACKAGES = "$(WHEEL)[onnx,text]" "pyspark==3.5.*" "pandas<3" onnxruntime
 spark40_PACKAGES = "$(WHEEL)[onnx,text]" "pyspark==4.0.*" "pandas<3" onnxruntime pytest
 
 .PHONY: help demo test lint bench build test-spark35 test-spark40 test-sse41 test-onednn \
-	test-sanitizers test-git-install clean
+	test-sanitizers test-git-install test-large clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -59,12 +59,15 @@ test-onednn: .venv-test/ready build/onednn ## Run them on conda-forge's oneDNN 3
 	$(call in,test) BIGDL_IR_ONEDNN="$(CURDIR)/build/onednn/lib/libdnnl.so.3" \
 		python -m pytest $(PYTEST_ARGS) $(ENGINE_TESTS)
 
-test-sanitizers: .venv-test/ready ## Run the core under AddressSanitizer and ThreadSanitizer
+test-sanitizers: .venv-test/ready ## Run the core under ASan and TSan (needs cmake)
 	$(call in,test) python tests/core/sanitize.py build/sanitize
 
 test-git-install: .venv-test/ready ## Install HEAD from its git URL, and run the main job
 	$(call in,test) BIGDL_IR_INSTALL_FROM="git+file://$(CURDIR)" \
 		python -m pytest tests/deploy -k main_job
+
+test-large: .venv-demo/ready ## Save, load and ship weights past 2 GB
+	$(call in,demo) python tests/deploy/large_weights.py
 
 clean: ## Remove all that the other targets made
 	rm -rf build dist .venv-demo .venv-bench .venv-test .venv-spark35 .venv-spark40

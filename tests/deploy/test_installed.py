@@ -117,7 +117,7 @@ def test_a_packed_environment_scores_on_a_bare_cluster(python, archive, cluster,
 
 
 def doctor(python, folder, cluster, *options):
-    arguments = ["--master", cluster, *SPARK_OPTIONS, *options]
+    arguments = ["--master", cluster, "--timeout=280", *SPARK_OPTIONS, *options]
     return bigdl_ir_process(
         "doctor", *arguments, python=python, cwd=folder, env=environment(python)
     )

@@ -1,0 +1,27 @@
+"""Files of each format version open whole in every later release. Never write them again."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import bigdl_ir as bi
+
+STORED = Path(__file__).parent
+
+
+def test_version_1_with_images_and_int8():
+    """Scores each colour by (its mean - 0.5) / 0.25."""
+    model = bi.Model.load(STORED / "version1-image.bir")
+    [[best, second]] = model.predict([Image.new("RGB", (20, 12), (255, 0, 204))])
+    assert (best["label"], second["label"]) == ("red", "blue")
+    np.testing.assert_allclose([best["score"], second["score"]], [2, 1.2], atol=0.03)
+    assert (model.preprocess.resize, model.preprocess.crop) == (10, 8)
+    assert [layer.precision for layer in model.quantization.layers] == ["int8"]
+
+
+def test_version_1_with_text():
+    """The vector of word n is (n, 1), and a text is cut after three words."""
+    model = bi.Model.load(STORED / "version1-text.bir")
+    embeddings = model.predict(["one two", "two two two one"])
+    np.testing.assert_allclose(embeddings, [[1.5, 1], [2, 1]], rtol=1e-6)
