@@ -1,5 +1,6 @@
 """What `explain` and `profile` show."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -74,7 +75,7 @@ def _joined(executable: Executable) -> list[tuple[str, list[int]]]:
     groups: dict[Any, list[int]] = {}
     kernels = executable.implementations
     for at, step in enumerate(executable.program.steps):
-        purpose = (step.name, step.kind, step.functions, step.shape)
+        purpose = (step.name, step.kind, step.functions)
         groups.setdefault((kernels[at], purpose), []).append(at)
     return [(kernel, same) for (kernel, _), same in groups.items()]
 
@@ -92,11 +93,11 @@ def explanation(executable: Executable) -> str:
             steps[at].name,
             "+".join(steps[at].operators),
             steps[at].precision,
-            "x".join(map(str, steps[at].shape)),
+            "x".join(map(str, max((steps[i].shape for i in (at, *others)), key=math.prod))),
             str(program.rows // turns[at]),
             _kernel(steps[at], kernel),
         )
-        for kernel, [at, *_] in _joined(executable)
+        for kernel, [at, *others] in _joined(executable)
     ]
     heading = (
         f"{len(lines)} steps, {program.rows} rows a pass, "

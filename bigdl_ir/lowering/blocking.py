@@ -8,10 +8,13 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, takewhile
 
 from bigdl_ir.lowering import costs
 from bigdl_ir.lowering.draft import Draft
 from bigdl_ir.lowering.views import Memory, View
+
+_RUN_ON = 4
 
 
 @dataclass
@@ -98,7 +101,31 @@ def _turns(drafts: Sequence[Draft], rows: int) -> list[int]:
     for stage in stages:
         pace = min((wanted[at] or useful for at in stage), default=1)
         turns += [min(pace, most[at]) for at in stage]
+    # What is alive at the end of a loop is kept for all rows, so a loop runs on a little way
+    # if less is alive there: past the block that shrinks an image, for one.
+    alive, end = _bytes_alive(drafts), 1
+    while end < len(drafts):
+        if (pace := turns[end - 1]) > turns[end]:
+            reach = len(list(takewhile(pace.__le__, most[end : end + _RUN_ON])))
+            best = min(range(end, end + reach + 1), key=alive.__getitem__)
+            turns[end:best] = [pace] * (best - end)
+            end = best
+        end += 1
     return turns
+
+
+def _bytes_alive(drafts: Sequence[Draft]) -> list[int]:
+    """How much of the arena is in use just before each step, and after the last."""
+    spans: dict[Memory, tuple[int, int]] = {}
+    for at, draft in enumerate(drafts):
+        for _, x in draft.variables():
+            spans[x.memory] = (spans.get(x.memory, (at,))[0], at)
+    changes = [0] * (len(drafts) + 1)
+    for memory, (first, last) in spans.items():
+        if memory.space == "arena":
+            changes[first + 1] += memory.nbytes
+            changes[last + 1] -= memory.nbytes
+    return list(accumulate(changes))
 
 
 def _run_in_turns(block: Block, local: set[Memory]) -> None:
