@@ -54,6 +54,7 @@ def test_node_tests_pass_or_are_refused(cases):
     assert len(cases) - len(refused) >= 1400
     again = [passes(c, with_stored_operands(c), c.data_sets[0][0][:1]) for c in refused]
     assert sum(again) >= 200
+    print(f"{len(cases) - len(refused)} of {len(cases)} pass; {sum(again)} more with constants")
 
 
 def test_there_are_nine_light_models():

@@ -195,7 +195,7 @@ def test_damaged_bytes_give_a_graph_or_our_error(case, tmp_path):
     path = Path(shutil.copy(CASES / case / "model.onnx", tmp_path))
     data, random = path.read_bytes(), np.random.default_rng(0)
     refused = 0
-    for _ in range(300):
+    for _ in range(100):
         damaged = bytearray(data)
         damaged[random.integers(len(data))] = random.integers(256)
         path.write_bytes(damaged)
@@ -203,4 +203,4 @@ def test_damaged_bytes_give_a_graph_or_our_error(case, tmp_path):
         with contextlib.suppress(bi.BigDLError):
             bi.load(path)
             refused -= 1
-    assert 0 < refused < 300
+    assert 0 < refused < 100

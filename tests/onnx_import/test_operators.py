@@ -120,6 +120,18 @@ def test_an_lstm_exported_with_one_row_takes_any_number():
     assert_matches(bi.load(fixed), [noise(4, 5, 4)], run_onnxruntime(free, noise(4, 5, 4)))
 
 
+@pytest.mark.parametrize("causal", [0, 1])
+def test_standard_attention_is_one_operator(causal):
+    model = parse(
+        f"""(float[N,T,8] x, bool[N,1,T,T] mask) => (float[] y) {{
+            y = Attention<q_num_heads=2, kv_num_heads=2, is_causal={causal}>(x, x, x, mask)
+        }}""",
+        opset=23,
+    )
+    mask = (noise(3, 1, 5, 5) > 0) | np.eye(5, dtype=bool)
+    assert kinds(assert_like_onnxruntime(model, noise(3, 5, 8), mask).graph)["Attention"] == 1
+
+
 RANGES = """
     shape = Shape(x)  n = Gather(shape, zero)  t = Gather(shape, one)
     r = Range(zero, n, one)  rows = Unsqueeze(r, second)  tokens = Range(zero, t, one)

@@ -52,19 +52,14 @@ def test_a_module_in_training_mode_is_read_in_eval_mode_quietly_and_left_alone(c
     assert_like_torch(graph, module, noise(5, 3, 9, 9))
 
 
-def with_first_column_set(x):
-    y = x.clone()
-    y[:, 0] = 1
-    y[:, 2:4] = x[:, :2]
-    return y
+def test_the_batch_stays_free_through_len_squeeze_and_assignment():
+    def function(x):
+        y = x.squeeze(1).clone()
+        y[:, 0] = 1
+        y[:, 2:4] = x[:, :2]
+        return y
 
-
-@pytest.mark.parametrize(
-    "function",
-    [lambda x: x.view(len(x), 2, 4), lambda x: x[:, 1:].squeeze(1), with_first_column_set],
-)
-def test_the_batch_is_free(function):
-    module = Function(function)
+    module = Function(lambda x: function(x).view(len(x), 2, 4))
     assert_like_torch(bi.load(module, example=noise(1, 8)), module, noise(5, 8))
 
 
@@ -105,6 +100,16 @@ def test_a_token_model_takes_any_length_and_no_negative_id():
         model.predict([[3, -1]])
 
 
+def test_a_transformer_encoder_with_a_padding_mask():
+    def encode(ids, embedding, encoder):
+        return encoder(embedding(ids), src_key_padding_mask=ids == 0)[:, 0]
+
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    module = Function(encode, nn.Embedding(9, 8), nn.TransformerEncoder(layer, 1))
+    graph = bi.load(module, example=torch.tensor([[3, 4, 0]]))
+    assert_like_torch(graph, module, np.int64([[1, 2, 3, 4, 5], [6, 7, 0, 0, 0], [8, 0, 0, 0, 0]]))
+
+
 def test_an_embedding_bag():
     module = nn.EmbeddingBag(50, 4, mode="mean")
     graph = bi.load(module, example=torch.ones(2, 3, dtype=torch.int64))
@@ -124,7 +129,7 @@ class Several(nn.Module):
 
     def forward(self, left, unused=None, right=None, negate=False):
         total = self.activation(self.hidden(left)) + right
-        return Scores(-total if negate else total, None, [left * 2, right * 3])
+        return Scores(-total if negate else total, None, [right, right])
 
 
 def test_inputs_and_outputs_keep_their_names():
@@ -132,7 +137,7 @@ def test_inputs_and_outputs_keep_their_names():
     graph = bi.load(module, example={"negate": True, "right": right[:2], "left": left[:2]})
     assert [port.name for port in graph.inputs] == ["left", "right"]
     assert [port.name for port in graph.outputs] == ["total", "parts_0", "parts_1"]
-    expected = [module(left, None, right, True).total.detach(), left * 2, right * 3]
+    expected = [module(left, None, right, True).total.detach(), right, right]
     assert_matches(graph, [left.numpy(), right.numpy()], expected)
 
 

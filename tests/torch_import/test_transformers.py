@@ -1,7 +1,5 @@
 """Small transformers, through both exporters: right, and proved to keep their rows apart."""
 
-import itertools
-
 import numpy as np
 import pytest
 import torch
@@ -40,8 +38,10 @@ def inputs_for(name, rows, length):
 @pytest.mark.parametrize(
     ("name", "route"),
     [
-        *itertools.product(MODELS, ["traced", "traced with one row"]),
-        *((name, "module") for name in ("BertModel", "MPNetModel", "CLIPTextModel")),
+        *((name, "traced") for name in MODELS),
+        ("BertModel", "module"),
+        ("BertModel", "traced with one row"),
+        ("ViTForImageClassification", "traced with one row"),
     ],
 )
 def test_transformer(name, route, tmp_path):

@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError, Message
 
 from bigdl_ir.errors import InputError, ModelFileError
 from bigdl_ir.frontends.onnx import (
+    attention,
     contrib,
     control,
     elementwise,

@@ -7,6 +7,7 @@ from functools import partial, reduce
 from bigdl_ir.errors import UnsupportedError
 from bigdl_ir.frontends import compose
 from bigdl_ir.frontends.onnx import quantized
+from bigdl_ir.frontends.onnx.attention import join_heads, split_heads
 from bigdl_ir.frontends.onnx.layers import transposed
 from bigdl_ir.frontends.onnx.quantized import dequantize, quantize
 from bigdl_ir.frontends.onnx.registry import ONNX, Unavailable
@@ -78,7 +79,7 @@ def embed_layer_norm(
 
 
 @handler("Attention")
-def attention(
+def fused_attention(
     b: Builder, node: SourceNode, x: Value, weight: Value, bias: Value, mask: Value | None = None
 ) -> Value:
     for name in ("unidirectional", "do_rotary", "past_present_share_buffer"):
@@ -87,8 +88,7 @@ def attention(
     widths = static(node.get("qkv_hidden_sizes", [weight.type.shape[1] // 3] * 3))
 
     def project(columns: Value, shift: Value) -> Value:
-        y = b.add(ops.Linear(), x, transposed(b, columns, True), shift)
-        return b.add(ops.Transpose((0, 2, 1, 3)), shaping.reshape(b, y, (rows, tokens, heads, -1)))
+        return split_heads(b, b.add(ops.Linear(), x, transposed(b, columns, True), shift), heads)
 
     operands = [
         *map(project, shaping.split(b, weight, 1, widths), shaping.split(b, bias, 0, widths))
@@ -105,8 +105,7 @@ def attention(
         added = b.add(ops.Where(), seen, like(b, x, 0), penalty)
         operands.append(shaping.unsqueeze(b, added, [1, 2]))
     scale = node.get("scale", 0) or 1 / math.sqrt(widths[0] // heads)
-    y = b.add(ops.Transpose((0, 2, 1, 3)), b.add(ops.Attention(scale), *operands))
-    return shaping.reshape(b, y, (rows, tokens, widths[2]))
+    return join_heads(b, b.add(ops.Attention(scale), *operands))
 
 
 def _standard(b: Builder, node: SourceNode, operator: str, *inputs: Value | None) -> Value:

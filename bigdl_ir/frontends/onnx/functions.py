@@ -79,8 +79,7 @@ def standard_body(
         call.attribute.append(attribute)
         call.attribute[-1].name = name
     try:
-        defs_context = _checker_context(domain_of(node), opset)
-        checker.check_node(call, defs_context)
+        checker.check_node(call, _checker_context(domain_of(node), opset))
         if schema.has_function:
             version = _nearest(schema.function_opset_versions, opset)
             data = schema.get_function_with_opset_version(version)
@@ -89,13 +88,7 @@ def standard_body(
             data = schema.get_context_dependent_function_with_opset_version(
                 version, call.SerializeToString(), [_serialized_type(x) for x in inputs]
             )
-    except (
-        RuntimeError,
-        ValueError,
-        LookupError,
-        AttributeError,
-        checker.ValidationError,
-    ) as error:
+    except Exception as error:  # the C++ library has several kinds, with no common base
         raise ModelFileError(f"its inputs or attributes are malformed: {error}") from error
     body = FunctionProto.FromString(data)
     if not body.node:

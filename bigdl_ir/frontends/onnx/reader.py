@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
 from pathlib import Path
@@ -33,7 +33,7 @@ from bigdl_ir.frontends.onnx.functions import (
 )
 from bigdl_ir.frontends.onnx.inputs import Shapes, batch_readings, declared_shapes
 from bigdl_ir.frontends.onnx.order import needed_nodes, node_name, reads, subgraphs
-from bigdl_ir.frontends.onnx.registry import ONNX, Unavailable
+from bigdl_ir.frontends.onnx.registry import ONNX, Unavailable, UseStandardBody
 from bigdl_ir.frontends.onnx.tensors import Tensors, dtype_of
 from bigdl_ir.frontends.options import LoadOptions
 from bigdl_ir.frontends.registry import SourceNode
@@ -221,16 +221,20 @@ class Reader:
             for a in node.attribute
             if not a.ref_attr_name or a.ref_attr_name in scope.attributes
         }
-        if self._registry.find(source) is None:
+        if self._registry.find(source):
             with located(place):
-                body = self.functions.called_by(node)
-                if body is None and (schema := schema_with_body(node, source.version)):
-                    body = standard_body(schema, source.version, node, attributes, inputs)
-                if body is not None:
-                    return self._call(body, source, inputs, attributes, scope)
+                source.attributes = {name: self._decode(a, scope) for name, a in attributes.items()}
+            with suppress(UseStandardBody):
+                return self._registry.convert(self.b, source, _without_absent_tail(inputs))
+        body = self.functions.called_by(node)
+        if body is None and (schema := schema_with_body(node, source.version)):
+            with located(place):
+                body = standard_body(schema, source.version, node, attributes, inputs)
+        if body is None:
+            self._registry.check([source])
+        assert body is not None
         with located(place):
-            source.attributes = {name: self._decode(a, scope) for name, a in attributes.items()}
-        return self._registry.convert(self.b, source, _without_absent_tail(inputs))
+            return self._call(body, source, inputs, attributes, scope)
 
     def _call(
         self,

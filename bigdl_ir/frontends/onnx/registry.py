@@ -14,6 +14,10 @@ ONNX = Registry(
 )
 
 
+class UseStandardBody(Exception):
+    """A handler leaves this form of its operator to the standard's own definition."""
+
+
 @dataclass(frozen=True)
 class Unavailable:
     """A result that we cannot compute, which does no harm unless something reads it."""

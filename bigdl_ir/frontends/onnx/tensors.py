@@ -27,7 +27,7 @@ def dtype_of(code: int) -> DType:
         name = TensorProto.DataType.Name(code).lower() if known else f"type {code}"
         raise UnsupportedError(
             f"tensors of {name} are not supported, only floats of 16 to 64 bits, "
-            "integers of 8 to 64 bits and booleans"
+            "integers of 8 to 64 bits and booleans; outputs= may cut the model before them"
         )
     return element_type(helper.tensor_dtype_to_np_dtype(code))
 

@@ -26,9 +26,13 @@ def for_inference(module: nn.Module) -> Iterator[nn.Module]:
     if any(not t.is_cpu or (t.is_floating_point() and t.dtype != torch.float32) for t in tensors):
         module = copy.deepcopy(module).cpu().float()
     modes = [(part, part.training) for part in module.modules()]
+    fast_path = torch.backends.mha.get_fastpath_enabled()
     try:
+        # nn.Transformer's fast path cannot be exported, and zeroes what it gives for padding.
+        torch.backends.mha.set_fastpath_enabled(False)
         yield module.eval()
     finally:
+        torch.backends.mha.set_fastpath_enabled(fast_path)
         for part, training in modes:
             part.training = training
 
@@ -61,7 +65,8 @@ class FlatCall(nn.Module):
             raise InputError("it returns no tensor")
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self._results(tensors).values())
+        # Clones, as the exporter would give one name to a tensor that is returned twice.
+        return tuple(tensor.clone() for tensor in self._results(tensors).values())
 
     def run(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
         """Call the module itself, undoing what it writes to its inputs and buffers."""

@@ -44,6 +44,8 @@ def capture(
             ) from error
         operators = {"Squeeze": _squeeze, **(operators or {})}
         graph = onnx.read(path, LoadOptions(shapes=plan.fixing(fixed), operators=operators))
+    if len(graph.outputs) != len(call.output_names):
+        raise UnsupportedError(f"its export does not have the outputs {call.output_names}")
     results = dict(zip(call.output_names, graph.results.values(), strict=True))
     return IRGraph(graph.inputs, _with_strict_embeddings(call, graph), results), conditions
 
