@@ -10,6 +10,8 @@ Weights are random. Each twin is written in PyTorch, so it owes nothing to our r
 
 import argparse
 import os
+import re
+import sys
 import tempfile
 import time
 import warnings
@@ -29,7 +31,7 @@ from bigdl_ir.ir import Array
 
 FOLDER = models.FOLDER / "formats"
 SHAPES = [(None, 3, 224, 224)]
-TIMED_ROWS = 8
+TIMED_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -155,7 +157,7 @@ def speed(chosen: list[Subject]) -> Iterator[dict[str, Any]]:
             shape = (TIMED_ROWS, *model.inputs[0].shape[1:])
             images = np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
             contestants[subject.format] = partial(model.predict, images)
-        seconds = harness.interleaved(contestants, rounds=11 if "resnet" in network else 31)
+        seconds = harness.interleaved(contestants, rounds=25 if "resnet" in network else 41)
         for subject in same[1:]:
             yield {
                 "format": subject.format,
@@ -204,10 +206,18 @@ if __name__ == "__main__":
     )
     parser.add_argument("task", choices=["check", "speed", "size"])
     parser.add_argument("folder", nargs="?", type=Path)
+    parser.add_argument("--only", default="", help="a pattern for 'format network'")
     arguments = parser.parse_args()
     os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
     tasks = {"check": check, "speed": speed}
-    table = (
-        size() if arguments.task == "size" else tasks[arguments.task]([*subjects(arguments.folder)])
+    chosen = (
+        s
+        for s in subjects(arguments.folder)
+        if re.search(arguments.only, f"{s.format} {s.network}")
     )
-    print(tabulate(list(table), headers="keys", tablefmt="github", floatfmt=".3g"))
+    table = size() if arguments.task == "size" else tasks[arguments.task](list(chosen))
+    rows = []
+    for row in table:
+        print(row, file=sys.stderr)  # the whole table takes minutes
+        rows.append(row)
+    print(tabulate(rows, headers="keys", tablefmt="github", floatfmt=".3g"))

@@ -20,6 +20,7 @@ _AUTO_PADS = {
     "same_upper": "same_upper",
     "same_lower": "same_lower",
 }
+_MAX_UNEVEN_CELLS = 256
 _ROUNDINGS = {name: name for name in ("floor", "ceil", "ceil_torch")}
 
 
@@ -133,6 +134,8 @@ def adaptive_pool(b: Builder, node: SourceNode, x: Value, sizes: Value) -> Value
     if all(size % count == 0 for size, count in zip(given, wanted, strict=True)):
         kernel = tuple(size // count for size, count in zip(given, wanted, strict=True))
         return b.add((ops.AvgPool if averages else ops.MaxPool)(kernel, strides=kernel), x)
+    if max(wanted) > _MAX_UNEVEN_CELLS:
+        raise UnsupportedError(f"uneven pooling to over {_MAX_UNEVEN_CELLS} cells is not supported")
     for axis, (size, count) in enumerate(zip(given, wanted, strict=True), 2):
         op = ops.Reduce("mean" if averages else "max", (axis,), keepdims=True)
         spans = [(i * size // count, -(-(i + 1) * size // count)) for i in range(count)]

@@ -127,13 +127,16 @@ class Library:
         function = self._functions[name]
         if argument_count != len(function.body.arguments):
             raise ModelFileError(f"the function {name!r} is given {argument_count} arguments")
-        self._nodes_left -= 1 + sum(1 + len(n.message.inputs) // 8 for n in function.order)
-        self._nodes_left -= (argument_count + len(function.results)) // 8
+        self.spend(1 + (argument_count + len(function.results)) // 8)
+        self.spend(sum(1 + len(node.message.inputs) // 8 for node in function.order))
+        return function
+
+    def spend(self, nodes: int) -> None:
+        self._nodes_left -= nodes
         if self._nodes_left < 0:
             raise ModelFileError(
-                f"its function calls and loops unroll to over {MAX_ADDED_NODES:,} nodes, the limit"
+                f"its splits, calls and loops unroll to over {MAX_ADDED_NODES:,} nodes, the limit"
             )
-        return function
 
 
 def _function(message: Any, result_names: Mapping[str, Sequence[str]]) -> Function:

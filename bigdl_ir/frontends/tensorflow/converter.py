@@ -18,6 +18,9 @@ from bigdl_ir.frontends.tensorflow.messages import DataType, TensorReader
 from bigdl_ir.frontends.tensorflow.registry import TracingBuilder
 from bigdl_ir.ir import Value
 
+#: A node that becomes more elements than this counts against the limit on unrolling.
+_USUAL_ELEMENTS = 32
+
 
 @dataclass(eq=False)
 class Failure:
@@ -88,7 +91,10 @@ class Converter:
             return Failure(None, failures)
         # The operands tell their own number and types.
         source.ignore("N", *(name for name, value in node.attributes.items() if _is_type(value)))
+        before = b.element_count
         results = self._registry.convert(b, source, operands)
+        listed = sum(len(result) for result in results if isinstance(result, tuple))
+        self._library.spend(max(b.element_count - before - _USUAL_ELEMENTS, 0) + listed // 256)
         unnamed = len(results) > 1 and self._depth and node.op not in RESULT_NAMES
         if unnamed and self._registry.supplied(source):
             raise UnsupportedError(

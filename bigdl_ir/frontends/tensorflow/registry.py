@@ -16,3 +16,7 @@ class TracingBuilder(Builder):
     def __init__(self) -> None:
         super().__init__()
         self.origins: dict[str, tuple[SourceNode, list[Any]]] = {}
+
+    @property
+    def element_count(self) -> int:
+        return len(self._elements)

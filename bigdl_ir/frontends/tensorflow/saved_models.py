@@ -14,7 +14,7 @@ from bigdl_ir.errors import ModelFileError, UnsupportedError
 from bigdl_ir.frontends.isolation import isolated
 from bigdl_ir.frontends.options import file_inside
 from bigdl_ir.frontends.protos import parse
-from bigdl_ir.frontends.tensorflow.bodies import CALLS, VARIABLES, Body, Library, Node
+from bigdl_ir.frontends.tensorflow.bodies import CALLS, VARIABLES, Body, Library, Node, Tensor
 from bigdl_ir.frontends.tensorflow.messages import MESSAGES, Frozen
 from bigdl_ir.ir import Array
 
@@ -74,28 +74,21 @@ def _entries(meta: Any, body: Body) -> dict[str, Entry | None]:
     roots = [meta.saver.restore_op_name] if meta.saver.restore_op_name else []
     roots += [info.name for info in meta.signatures[_INIT_SIGNATURE].outputs.values()]
     roots += [name for key in _INIT_COLLECTIONS for name in meta.collections[key].node_list.names]
-    library, entries = Library(meta.graph), {}
-    for root in roots:
-        entries.update(_writes(library, body, body.needed([body.tensor(root).node]), {}, 0))
-    return entries
+    order = body.needed(body.tensor(root).node for root in roots)
+    return dict(_writes(Library(meta.graph), body, order, {}, 0))
 
 
 def _writes(
     library: Library, body: Body, order: Sequence[Node], arguments: Mapping[str, Any], depth: int
 ) -> Iterator[tuple[str, Entry | None]]:
     """Follows variables (by name) and restored tensors (as entries) to where they are assigned."""
-    flows = {(name, 0): meaning for name, meaning in arguments.items()}
+    flows = dict(arguments)
     for node in order:
-        tensors = body.operands(node)
-        operands = [flows.get((tensor.node, tensor.index)) for tensor in tensors]
+        operands = [flows.get(t.node) or _restored(body, t) for t in body.operands(node)]
         if node.op in VARIABLES and not depth:
-            flows[node.name, 0] = node.name
+            flows[node.name] = node.name
         elif node.op == "Identity" and operands:
-            flows[node.name, 0] = operands[0]
-        elif node.op == "RestoreV2" and len(tensors) == 3:
-            keys, parts = (_strings(body.nodes.get(tensor.node)) for tensor in tensors[1:])
-            for index, entry in enumerate(zip(keys, parts, strict=False)):
-                flows[node.name, index] = entry
+            flows[node.name] = operands[0]
         elif node.op in CALLS:
             called = library.enter(node.attributes.get("f"), len(operands), depth)
             given = dict(zip(called.body.arguments, operands, strict=True))
@@ -107,12 +100,17 @@ def _writes(
             yield from ((name, None) for name in operands if isinstance(name, str))
 
 
-def _strings(node: Node | None) -> list[str]:
-    strings = node.message.attributes["value"].tensor.strings if node else ()
-    texts = [text.decode(errors="replace") for text in strings]
-    dims = node.message.attributes["value"].tensor.shape.dims if node else ()
-    missing = min(dims[0].size, 2**20) - len(texts) if dims else 0
-    return texts + (texts[-1:] or [""]) * missing  # a short list repeats its last
+def _restored(body: Body, tensor: Tensor) -> Entry | None:
+    """The entry that a result of RestoreV2 holds."""
+    node = body.nodes.get(tensor.node)
+    if node is None or node.op != "RestoreV2":
+        return None
+    constants = [body.nodes.get(operand.node) for operand in body.operands(node)[1:]]
+    lists = [n.message.attributes["value"].tensor.strings for n in constants if n]
+    if len(lists) != 2 or tensor.index >= min(map(len, lists)):
+        return None
+    key, part = (strings[tensor.index].decode(errors="replace") for strings in lists)
+    return key, part
 
 
 def _read_checkpoint(prefix: Path, entries: Mapping[str, Entry]) -> dict[str, Array]:
