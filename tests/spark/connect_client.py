@@ -1,4 +1,4 @@
-"""Starts a Spark Connect server on the given port, and uses it as a client."""
+"""A client of the Spark Connect server at the given address."""
 
 import sys
 from dataclasses import dataclass
@@ -9,7 +9,6 @@ from pyspark.ml import PipelineModel
 from pyspark.sql import SparkSession
 from support import small_models as models
 from support.small_models import assert_close
-from support.spark import SETTINGS
 
 import bigdl_ir as bi
 from bigdl_ir.spark import Predictor, shipping
@@ -29,11 +28,7 @@ class Times(bi.IROperator):
         return x * self.factor
 
 
-binding = {
-    "spark.connect.grpc.binding.address": "127.0.0.1",
-    "spark.connect.grpc.binding.port": sys.argv[1],
-}
-spark = SparkSession.builder.remote("local[1]").config(map=SETTINGS | binding).getOrCreate()
+spark = SparkSession.builder.remote(sys.argv[1]).getOrCreate()
 assert shipping.is_connect(spark)
 df = spark.createDataFrame([(ROW,), ([1.0],)], "`the.x` array<float>")
 model = bi.compile(models.mlp())
