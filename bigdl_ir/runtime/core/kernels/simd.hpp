@@ -68,10 +68,17 @@ BIGDL_INLINE Floats load(const void* from, int64_t count = kLanes) {
 }
 
 BIGDL_INLINE void store(float* to, Floats x, int64_t count = kLanes) {
+    if (count == kLanes) {
+        __builtin_memcpy(to, &x, sizeof x);
+        return;
+    }
 #if defined(__AVX512F__)
-    if (count != kLanes) return _mm512_mask_storeu_ps(to, (1u << count) - 1, x);
+    _mm512_mask_storeu_ps(to, (1u << count) - 1, x);
+#elif defined(__AVX2__)
+    _mm256_maskstore_ps(to, __m256i(lane_numbers() < int(count)), x);
+#else
+    BIGDL_UNROLL for (int i = 0; i < kLanes; ++i) if (i < count) to[i] = x[i];
 #endif
-    __builtin_memcpy(to, &x, count * 4);
 }
 
 // Calls body(start, lanes) over `count` elements. `lanes` is a constant in the main loop.

@@ -29,13 +29,17 @@ void thin_tile(const ThinTile& t) {
         }
         float* const dst = t.dst + first * stride;
         const int64_t pixels = t.pixels - first;
-        BIGDL_UNROLL for (int p = 0; p < Pixels; ++p) {
-            BIGDL_UNROLL for (int v = 0; v < V; ++v) {
-                const int64_t lanes = smaller<int64_t>(kLanes, outputs - v * kLanes);
-                if (p < pixels && lanes > 0)
-                    store(dst + p * stride + v * kLanes, clamped(sums[p][v], activation), lanes);
+        auto write = [&](int64_t count, int64_t width) BIGDL_LAMBDA {
+            BIGDL_UNROLL for (int i = 0; i < Pixels * V; ++i) {
+                const int64_t p = i / V, at = i % V * kLanes;
+                if (p < count && at < width)
+                    store(dst + p * stride + at, clamped(sums[p][i % V], activation),
+                          smaller<int64_t>(kLanes, width - at));
             }
-        }
+        };
+        // With constant bounds, a whole tile is written without a test.
+        if (pixels >= Pixels && outputs >= V * kLanes) write(Pixels, V * kLanes);
+        else write(pixels, outputs);
     }
 }
 
