@@ -170,7 +170,7 @@ class ModelFunction:
 
     def _bare(self, scorer: TableScorer) -> Any:
         """One UDF that gives the value itself."""
-        reason = "a registered or nondeterministic function runs in Python"
+        reason = "a registered or nondeterministic function runs in Python; SQL has bigdl_score"
         if self._engine == "jvm":
             raise UnsupportedError(f"engine='jvm' cannot serve: {reason}")
         self.engine_choice = EngineChoice("python", reason)

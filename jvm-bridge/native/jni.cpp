@@ -81,15 +81,16 @@ std::string text_of(JNIEnv* env, jbyteArray bytes) {
 // Native copies of some rows of Java's arrays. Pinning those would hold up the garbage collector.
 class Rows {
 public:
-    Rows(JNIEnv* env, jobjectArray arrays, const Dims& pass_bytes, int64_t pass_rows, int first, int count)
+    // Each array has room for `capacity` rows, of which `count` from `first` on are wanted.
+    Rows(JNIEnv* env, jobjectArray arrays, const Dims& pass_bytes, int64_t pass_rows, int capacity,
+         int first, int count)
         : env_(env) {
         require(std::ssize(pass_bytes) == env->GetArrayLength(arrays), "its ports are not the model's");
         if (env->EnsureLocalCapacity(pass_bytes.size())) throw std::bad_alloc();
         for (size_t i = 0; i < pass_bytes.size(); ++i) {
             auto array = static_cast<jbyteArray>(env->GetObjectArrayElement(arrays, i));
-            const int64_t row_bytes = pass_bytes[i] / pass_rows, size = row_bytes * count;
-            require(__int128{row_bytes} * (int64_t{first} + count) <= env->GetArrayLength(array),
-                    "its ports are not the model's");
+            const int64_t row_bytes = env->GetArrayLength(array) / capacity, size = row_bytes * count;
+            require(row_bytes * pass_rows == pass_bytes[i], "its ports are not the model's");
             arrays_.push_back({array, jsize(row_bytes * first), Lines(new Line[size / sizeof(Line) + 2])});
             bytes.push_back({reinterpret_cast<char*>(arrays_.back().memory.get()), size});
         }
@@ -152,9 +153,11 @@ JNIEXPORT void Java_bigdl_ir_Native_run(JNIEnv* env, jclass, jlong address, jobj
     guarded(env, [&] {
         const auto* executable = reinterpret_cast<const Executable*>(address);
         const Program& program = executable->program();
-        require(first >= 0 && count > 0 && count % program.rows == 0, "its rows are not the model's");
-        Rows from(env, inputs, program.input_bytes, program.rows, first, count);
-        Rows to(env, outputs, program.output_bytes, program.rows, first, count);
+        const int capacity = env->GetArrayLength(faults);
+        require(first >= 0 && count > 0 && count <= capacity - first && count % program.rows == 0,
+                "its rows are not the model's");
+        Rows from(env, inputs, program.input_bytes, program.rows, capacity, first, count);
+        Rows to(env, outputs, program.output_bytes, program.rows, capacity, first, count);
         std::vector<int32_t> codes(count);
         from.copy(&JNIEnv::GetByteArrayRegion);
         executable->run(from.bytes, to.bytes, codes.data(), 0, count / program.rows, workers);

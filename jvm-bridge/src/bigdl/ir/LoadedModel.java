@@ -55,7 +55,7 @@ final class LoadedModel {
     if (released) {
       throw new IllegalStateException("the task has ended");
     }
-    int[] faults = new int[count];
+    int[] faults = new int[why.length];
     long nanoseconds = 0;
     for (int i = 0, done = 0; done < count; i++) {
       ModelFile.Program program = programs.get(i);

@@ -12,7 +12,10 @@ final class Native {
   /** A loaded Program, which lasts as long as the handle. */
   static native long executable(long model, long[] blocks);
 
-  /** Scores {@code count} rows, a multiple of the Program's, and sets the fault code of each. */
+  /**
+   * Scores {@code count} rows, a multiple of the Program's, and sets the fault code of each. All
+   * arrays have room for the same number of rows.
+   */
   static native void run(
       long executable,
       byte[][] inputs,

@@ -1,0 +1,157 @@
+"""The JVM's answers beside the Python engine's and the source framework's, by column and by row."""
+
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pyspark.sql import functions as F
+from support import small_models as models
+from support.cases import Case
+
+import bigdl_ir as bi
+from bigdl_ir import ops
+from bigdl_ir.spark import Predictor
+from bigdl_ir.tables import TableScorer
+
+pytestmark = pytest.mark.spark40
+#: More than one of Spark's batches, and more than one chunk of each.
+ROWS = 5000
+FLOATS = [0, 1, -1, 0.5, 127, 128, 255, 256, 2**31, 2.0**63, -(2.0**63), 1e300, np.nan, None]
+VECTOR = pa.struct(
+    {
+        "type": pa.int8(),
+        "size": pa.int32(),
+        "indices": pa.list_(pa.int32()),
+        "values": pa.list_(pa.float64()),
+    }
+)
+
+
+def scored(spark, folder, model, groups):
+    """Checks both ways in against the Python engine, and gives the values."""
+    columns = [column for group in groups for column in group]
+    table = pa.table({f"c{n}": column for n, column in enumerate(columns)})
+    pq.write_table(table, folder / "rows.parquet")
+    names = iter(table.column_names)
+    ports = zip(model.inputs, groups, strict=True)
+    predictor = Predictor(model, {p.name: [next(names) for _ in g] for p, g in ports}, engine="jvm")
+    parts = TableScorer(model, [len(group) for group in groups]).score(columns)
+    values, reasons = pa.concat_arrays(list(parts)).flatten()
+    df = spark.read.parquet(str(folder / "rows.parquet"))
+    for source in (df, df.where(F.rand() >= 0)):
+        found = predictor.transform(source).select("prediction", "prediction_error").toArrow()
+        assert found[1].to_pylist() == reasons.to_pylist()
+        actual = found[0].combine_chunks()
+        assert actual.is_null() == values.is_null()
+        for ours, theirs in zip(
+            leaves(actual.drop_null()), leaves(values.drop_null()), strict=True
+        ):
+            assert ours.dtype == theirs.dtype
+            if ours.dtype.kind == "f":
+                np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
+            else:
+                np.testing.assert_array_equal(ours, theirs)
+    return actual
+
+
+def leaves(array):
+    if pa.types.is_struct(array.type):
+        return [leaf for field in array.flatten() for leaf in leaves(field)]
+    if pa.types.is_list(array.type):
+        return [array.value_lengths().to_numpy(), *leaves(array.flatten())]
+    return [array.to_numpy(zero_copy_only=False)]
+
+
+def as_column(x):
+    return pa.array(x) if x.ndim == 1 else pa.array(x.tolist())
+
+
+def identity(*ports):
+    b = bi.Builder()
+    inputs = [b.input(f"it's {n}", (None, *shape), kind) for n, (shape, kind) in enumerate(ports)]
+    return bi.compile(b.build(*(b.add(ops.Identity(), x) for x in inputs)))
+
+
+def test_every_element_type_takes_only_what_it_holds_exactly(spark, tmp_path):
+    kinds = [np.float32, np.int64, np.int32, np.int8, np.uint8, np.bool_]
+    model = identity(*(((), kind) for kind in kinds))
+    odd = [[None if x is None else float(x) for x in FLOATS], [1.0] * len(FLOATS)]
+    groups = [[pa.array([x for k in range(6) for x in odd[k != n]])] for n in range(6)]
+    scored(spark, tmp_path, model, groups)
+
+
+def test_integers_stay_exact(spark, tmp_path):
+    decimals = pa.array([Decimal(7), Decimal("7.5"), Decimal(2**53 + 1)], pa.decimal128(20, 1))
+    groups = [[pa.array([2**62 + 1] * 3), pa.array([-3] * 3, pa.int16()), decimals]]
+    found = scored(spark, tmp_path, identity(((3,), np.int64)), groups)
+    assert found.to_pylist() == [[2**62 + 1, -3, 7], None, None]
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.int32])
+def test_random_damage_to_nested_arrays_vectors_and_scalars(spark, tmp_path, kind):
+    rng = np.random.default_rng(0)
+
+    def nested(*shape):
+        if rng.random() < 0.01:
+            return None
+        if not shape:
+            return 0.5 if rng.random() < 0.02 else float(rng.integers(9))
+        return [nested(*shape[1:]) for _ in range(shape[0] + rng.choice([0] * 40 + [-1, 1]))]
+
+    def vector():
+        if rng.random() < 0.5:
+            return {"type": 1, "values": nested(3) or []}
+        size = int(rng.choice([3] * 20 + [-1, 4, 2**31 - 1]))
+        indices = [int(rng.integers(-1, 1)) if rng.random() < 0.1 else 1, 2 + (rng.random() < 0.1)]
+        return {"type": 0, "size": size, "indices": indices, "values": nested(2) or []}
+
+    def column(make, *shape, type_=None):
+        return pa.array([make(*shape) for _ in range(1500)], type_)
+
+    flat = [column(nested), column(vector, type_=VECTOR), column(nested, 2)]
+    model = identity(((2, 1, 3), kind), ((2, 3), kind))
+    found = scored(spark, tmp_path, model, [[column(nested, 2, 3)], flat])
+    assert 300 < found.null_count < 1200
+
+
+@pytest.mark.parametrize("layout", ["array", "dictionary", "scalars", "one bad row"])
+def test_whole_columns_are_read_as_their_rows_are(spark, tmp_path, mlp, layout):
+    x = models.rows(ROWS).round() if layout == "dictionary" else models.rows(ROWS)
+    if layout == "one bad row":
+        x[1500, 2] = np.nan
+    kinds = [np.float32, np.float64, np.float32, np.int32]
+    scalars = [pa.array(values.astype(kind)) for values, kind in zip(x.T, kinds, strict=True)]
+    array = pa.array(x.tolist(), pa.list_(pa.float32()))
+    scored(spark, tmp_path, mlp, [scalars if layout == "scalars" else [array]])
+
+
+@pytest.mark.parametrize("name", ["recommender_dynamo_opset19", "batch_one_reshape_opset12"])
+def test_saved_models_give_what_their_framework_gave(spark, tmp_path, name):
+    case = Case(f"onnx/{name}")
+    model = bi.compile(case.path)
+
+    def run(*inputs):
+        found = scored(spark, tmp_path, model, [[as_column(x)] for x in inputs])
+        return [
+            np.array(y.to_pylist()) for y in (found.flatten() if model.outputs[1:] else [found])
+        ]
+
+    case.check(model.graph, run)
+
+
+def test_int8(spark, tmp_path):
+    b, rng = bi.Builder(), np.random.default_rng(0)
+    weight = rng.standard_normal((256, 128), dtype=np.float32)
+    graph = b.build(b.add(ops.Linear(), b.input("x", (None, 128)), weight=weight))
+    x = models.rows(300, 128)
+    model = bi.compile(graph, precision="int8", calibration=x, max_loss=None)
+    assert [layer.precision for layer in model.quantization.layers] == ["int8"]
+    found, exact = scored(spark, tmp_path, model, [[as_column(x)]]).to_pylist(), x @ weight.T
+    assert 0 < np.abs(found - exact).max() < 0.02 * np.ptp(exact)
+
+
+def test_large_rows_on_several_threads(spark, tmp_path):
+    model = bi.compile(models.doubling((50_000,)), threads=2)
+    scored(spark, tmp_path, model, [[as_column(models.rows(11, 50_000))]])

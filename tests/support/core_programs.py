@@ -1,0 +1,131 @@
+"""Programs that use every kind of native step, and seeded damage to them."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+from support import int8_models
+from support.cases import Case
+from support.graphs import conv, normal
+
+import bigdl_ir as bi
+from bigdl_ir import ops
+from bigdl_ir.ir.ports import bind_sizes
+from bigdl_ir.lowering import Lowerer
+from bigdl_ir.program import NATIVE_TYPES, Loop
+
+CASES = [
+    "bert_opset14",
+    "lstm_opset14",
+    "mobilenet_dynamo_opset21",
+    "pools_opset11",
+    "recommender_dynamo_opset19",
+    "unet_opset13",
+]
+NAMES = [*CASES, "winograd", "softmax", "int8_cnn", "int8_encoder"]
+ROWS = 2
+
+
+def program_and_inputs(name):
+    rng, b, options = np.random.default_rng(0), bi.Builder(), {}
+    if name in CASES:
+        case = Case(f"onnx/{name}")
+        graph = case.load()
+        inputs = case.arrays("input", graph.inputs)
+    elif name == "winograd":
+        x = b.input("x", (None, 40, 18, 18))
+        y = conv(b, rng, x, 40, (3, 3), pads=((1, 1),) * 2)
+        graph, inputs = b.build(b.add(ops.Add(), x, y)), [normal(rng, ROWS, 40, 18, 18)]
+    elif name == "softmax":
+        x = b.input("x", (None, 5, 19))
+        kinds = [ops.Softmax((2,), log=True), ops.Softmax((1,)), ops.Tanh()]
+        products = b.add(ops.MatMul(), x, b.add(ops.Transpose((0, 2, 1)), x))
+        results = [products, b.add(ops.Reduce("max", (1,)), x), *(b.add(op, x) for op in kinds)]
+        graph, inputs = b.build(*results), [normal(rng, ROWS, 5, 19)]
+    else:
+        cnn = name == "int8_cnn"
+        graph = int8_models.residual_cnn() if cnn else int8_models.encoder()
+        inputs = [normal(rng, 8, 8, 12, 12) if cnn else rng.integers(0, 2048, (8, 9))]
+        options = {"precision": "int8", "calibration": inputs[0], "max_loss": None}
+    graph = bi.compile(graph, threads=1, **options).graph
+    inputs = [np.resize(x, (ROWS, *x.shape[1:])) for x in inputs]
+    program, fallbacks = Lowerer(graph).lower(bind_sizes(graph.inputs, [x.shape for x in inputs]))
+    assert not fallbacks
+    return program, inputs
+
+
+def mutations(program, count, seed):
+    """Texts of one line each. Most pass the parser's bounds check, and so test a step's own."""
+    rng = random.Random(seed)
+    by_kind = {}
+    for loop in program.loops:
+        for at, step in enumerate(loop.steps):
+            by_kind.setdefault(step.kind, []).append((loop, at))
+    for _ in range(count):
+        loop, at = rng.choice(rng.choice(list(by_kind.values())))
+        step = loop.steps[at]
+        for _ in range(rng.choice([0, 1, 1, 1, 2, 3])):
+            step = _damaged(step, rng)
+        operands = {role: _at_the_end(x, program, loop.count) for role, x in step.operands.items()}
+        steps = (*loop.steps[max(at - 1, 0) : at], replace(step, operands=operands))
+        words = replace(program, loops=(Loop(loop.count, steps),)).encode().split()
+        if rng.random() < 0.2:
+            at = rng.randrange(len(words))
+            old = words[at]
+            new = str(_other(int(old), rng)) if old.isdigit() else rng.choice([*words, "nan", ""])
+            words[at] = new
+        yield " ".join(words)
+
+
+def _other(number, rng):
+    near = [0, 1, 2, 3, number - 1, number + 1, number // 2, 2 * number, number + 17, 64 * number]
+    return rng.choice([*near, *near, 2**16, 2**31 - 1, 2**32, 2**40, 2**63 - 1])
+
+
+def _with_other(numbers, rng):
+    at = rng.randrange(len(numbers) or 1)
+    return tuple(_other(n, rng) if i == at else n for i, n in enumerate(numbers))
+
+
+def _damaged(step, rng):
+    operands, attributes = dict(step.operands), dict(step.attributes)
+    if not operands:
+        return step
+    role, other = (rng.choice(list(operands)) for _ in range(2))
+    x, size = operands[role], rng.choice([1, *operands[role].dims])
+    match rng.randrange(10):
+        case 0:
+            operands[role] = x._replace(dims=_with_other(x.dims, rng))
+        case 1:
+            operands[role] = x._replace(strides=_with_other(x.strides, rng))
+        case 2:  # any size is within bounds if it is broadcast
+            operands[role] = x._replace(dims=_with_other(x.dims, rng), strides=(0,) * len(x.dims))
+        case 3:  # in all operands alike, so that they still fit one another
+            new = _other(size, rng)
+            for name, y in operands.items():
+                operands[name] = y._replace(dims=tuple(new if n == size else n for n in y.dims))
+        case 4:
+            operands[role] = x._replace(dtype=rng.choice(list(NATIVE_TYPES)))
+        case 5:
+            operands[role] = operands[other]
+        case 6:
+            operands[role] = x._replace(dims=x.dims[1:], strides=x.strides[1:])
+        case 7:
+            del operands[role]
+        case _ if attributes:
+            name = rng.choice(list(attributes))
+            attributes[name] = _with_other(attributes[name], rng)
+    return replace(step, operands=operands, attributes=attributes)
+
+
+def _at_the_end(x, program, turns):
+    """The operand moved to the end of its memory, where an overrun leaves that memory."""
+    sizes = {
+        "arena": [program.arena_bytes],
+        "constant": [constant.array.nbytes for constant in program.constants],
+        "input": [buffer.nbytes for buffer in program.inputs],
+        "output": [buffer.nbytes for buffer in program.outputs],
+    }
+    span = 1 + sum((n - 1) * stride for n, stride in zip(x.dims, x.strides, strict=True))
+    room = sizes[x.space][x.index] - x.advance * (turns - 1) - span * x.dtype.itemsize
+    return x._replace(offset=max(0, room - room % x.dtype.itemsize))
