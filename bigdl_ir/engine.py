@@ -54,7 +54,8 @@ class Engine:
         self._lowerer = Lowerer(graph, lambda: bool(runtime.core().full_int8_range()))
         # An export for one row whose batch could not be freed is run on each row in turn.
         firsts = {port.shape[:1] for port in (*graph.inputs, *graph.outputs)}
-        self._row_by_row = bool(graph.inputs) and firsts == {(1,)}
+        self._symbols = symbols_of(size for port in graph.inputs for size in port.shape)
+        self._row_by_row = bool(graph.inputs) and firsts == {(1,)} and "batch" not in self._symbols
         #: Why the rows cannot be split, naming the node; None if they can.
         self.obstacle = None if self._row_by_row else self._lowerer.rows.obstacle
         self._loaded: OrderedDict[Any, runtime.Executable] = OrderedDict()
@@ -84,8 +85,7 @@ class Engine:
 
     def prepare(self) -> None:
         """Load the main Program now, if the batch is the only dynamic size, so as to fail early."""
-        symbols = symbols_of(size for port in self.graph.inputs for size in port.shape)
-        if symbols <= (set() if self.obstacle else {"batch"}):
+        if self._symbols <= (set() if self.obstacle else {"batch"}):
             self._executable({"batch": self.rows_per_pass({})}, 1)
 
     def rows_per_pass(self, sizes: Mapping[str, int]) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from bigdl_ir.lowering.views import View
 from bigdl_ir.program import Function
 
 UINT8 = np.dtype(np.uint8)
+Kept = TypeVar("Kept")
 
 
 @dataclass(frozen=True)
@@ -90,25 +91,26 @@ class Emitter:
             return self.reshape(self.map("mul", steps, scale), dims)
         return value
 
-    def once(self, element: IRElement, what: str, compute: Callable[[str], Any]) -> Any:
+    def once(self, element: IRElement, what: str, compute: Callable[[str], Kept]) -> Kept:
         """compute(key), kept for all Programs of the graph."""
         key = f"{self.context.numbers[element.name]}.{what}"
         if key not in self.context.derived:
             self.context.derived[key] = compute(key)
-        return self.context.derived[key]
+        return cast(Kept, self.context.derived[key])
 
-    def weight(self, element: IRElement, what: str, make: Callable[[], Array] | None = None) -> Any:
-        """One of the element's weights (None if it has no such), or a constant made from them."""
-        if make is None and what not in element.weights:
-            return None
-        array = make or (lambda: element.weights[what])
-        return self.once(element, what, lambda key: View.of(array(), key))
+    def weight(
+        self, element: IRElement, what: str, make: Callable[[], Array] | None = None
+    ) -> View:
+        """One of the element's weights, or a constant made from them."""
+        return self.once(
+            element, what, lambda key: View.of(make() if make else element.weights[what], key)
+        )
 
-    def vector(self, element: IRElement, what: str) -> View | None:
-        """A weight that a step reads as it lies."""
+    def dense_weight(self, element: IRElement, what: str) -> View | None:
+        """A weight in C order, if the element has it."""
         if what not in element.weights:
             return None
-        return self.weight(element, what, lambda: np.array(element.weights[what]))  # type: ignore[no-any-return]
+        return self.weight(element, what, lambda: np.ascontiguousarray(element.weights[what]))
 
     def step(
         self,

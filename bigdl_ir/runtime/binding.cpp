@@ -56,6 +56,12 @@ nb::ndarray<nb::numpy, const uint64_t> map_file(int descriptor, size_t size) {
     return {data, {size / sizeof(uint64_t)}, owner};
 }
 
+// Lets Ctrl-C, or a notebook's stop button, end a long batch.
+void check_signals() {
+    nb::gil_scoped_acquire held;
+    if (PyErr_CheckSignals()) throw nb::python_error();
+}
+
 // One part of a batch: (executable, passes, workers).
 struct Part {
     const Executable* executable;
@@ -83,7 +89,7 @@ nb::dict run(const nb::list& plan, const nb::list& inputs, const nb::list& outpu
         int64_t row = 0;
         for (auto [executable, passes, workers] : parts) {
             executable->run(from, to, faults.data(), row, passes, workers,
-                            seconds ? seconds->data() : nullptr);
+                            seconds ? seconds->data() : nullptr, check_signals);
             row += passes * executable->program().rows;
         }
     }

@@ -62,6 +62,22 @@ def test_a_batch_runs_without_the_gil():
     assert events == ["meanwhile", True]
 
 
+def test_a_long_batch_can_be_interrupted():
+    done = python(INTERRUPT)
+    assert done.stderr.endswith("KeyboardInterrupt\n"), done.stderr
+
+
+# The batch would take many minutes.
+INTERRUPT = """
+b = bi.Builder()
+y = b.add(ops.Expand((bi.ir.BATCH, 64, 200, 200)), b.input("x", (None, 1, 1, 1)))
+y = b.add(ops.Reduce("max", (1, 2, 3)), conv(b, np.random.default_rng(0), y, 64, (3, 3)))
+model = bi.compile(b.build(y), threads=2)
+model.predict(np.ones((64, 1, 1, 1)))
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.alarm(1)
+model.predict(np.ones((1 << 18, 1, 1, 1)))
+"""
 FORK = """
 model = bi.compile(network(), threads=2)
 model.predict(X[:1]), model.predict(X)

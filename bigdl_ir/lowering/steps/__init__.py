@@ -8,4 +8,5 @@ from bigdl_ir.lowering.steps import (
     pooling,
     reductions,
     sequences,
+    transposed,
 )

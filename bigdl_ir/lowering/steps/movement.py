@@ -15,8 +15,7 @@ from bigdl_ir.lowering.views import View, channels_last
 
 @lowers(ops.Constant)
 def lower_constant(e: Emitter, node: Node, op: ops.Constant) -> View:
-    view: View = e.weight(node.element, "value")
-    return view
+    return e.weight(node.element, "value")
 
 
 @lowers(ops.Identity, ops.Reshape, ops.Transpose, ops.Expand, ops.Slice)

@@ -70,7 +70,7 @@ def lower_softmax(e: Emitter, node: Node, op: ops.Softmax) -> View:
 def lower_layer_norm(e: Emitter, node: Node, op: ops.LayerNorm) -> View:
     x, *affine = (e.view(name) for name in node.inputs)
     y = View.fresh(x.dims, FLOAT)
-    gamma, beta = (e.vector(node.element, name) for name in op.weight_names)
+    gamma, beta = (e.dense_weight(node.element, name) for name in op.weight_names)
     if affine:  # computed at run time
         gamma = e.dense(affine[0])
         beta = e.dense(affine[1]) if len(affine) > 1 else beta

@@ -48,7 +48,10 @@ def lower_recurrent(e: Emitter, node: Node, op: ops.LSTM | ops.GRU | ops.RNN) ->
     operands = {
         "src": x,
         "dst": y,
-        **{name: e.vector(element, name) for name in ("input_weight", "hidden_weight", "bias")},
+        **{
+            name: e.dense_weight(element, name)
+            for name in ("input_weight", "hidden_weight", "bias")
+        },
         **dict(zip(("h", "c"), initial, strict=False)),
         **dict(zip(("dst_h", "dst_c"), final, strict=False)),
     }

@@ -11,6 +11,9 @@
 namespace bigdl {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+constexpr std::chrono::milliseconds kPollInterval{500};
+
 const std::map<std::string, StepMaker*> kStepMakers{
     {"attention", make_attention},
     {"check", make_check},
@@ -97,7 +100,7 @@ std::vector<std::string> Executable::implementations() const {
 
 void Executable::run(const std::vector<Bytes>& inputs, const std::vector<Bytes>& outputs,
                      int32_t* faults, int64_t first_row, int64_t passes, int workers,
-                     double* seconds) const {
+                     double* seconds, const std::function<void()>& poll) const {
     const int64_t rows = program_.rows;
     if (first_row < 0 || passes < 0 || passes > INT32_MAX) throw Error("the rows are out of range");
     check_buffers(inputs, program_.input_bytes, rows, first_row + passes * rows);
@@ -111,6 +114,7 @@ void Executable::run(const std::vector<Bytes>& inputs, const std::vector<Bytes>&
         std::vector<char*> ports(inputs.size() + outputs.size());
         Frame frame{{&start, constants_.data(), ports.data(), ports.data() + inputs.size()},
                     start + scratch_offset, nullptr, rows, 0, stream.get()};
+        auto polled = Clock::now();
         for (int64_t pass; (pass = next_pass++) < passes;) {
             const int64_t row = first_row + pass * rows;
             for (size_t i = 0; i < inputs.size(); ++i)
@@ -118,7 +122,13 @@ void Executable::run(const std::vector<Bytes>& inputs, const std::vector<Bytes>&
             for (size_t i = 0; i < outputs.size(); ++i)
                 ports[inputs.size() + i] = outputs[i].data + program_.output_bytes[i] / rows * row;
             frame.faults = faults + row;
-            run_pass(frame, seconds);
+            try {
+                if (poll && Clock::now() - polled > kPollInterval) poll(), polled = Clock::now();
+                run_pass(frame, seconds);
+            } catch (...) {
+                next_pass = passes;  // so that the other workers stop too
+                throw;
+            }
         }
         store_->give_back(std::move(arena));
     };
@@ -127,7 +137,6 @@ void Executable::run(const std::vector<Bytes>& inputs, const std::vector<Bytes>&
 }
 
 void Executable::run_pass(Frame& frame, double* seconds) const {
-    using Clock = std::chrono::steady_clock;
     size_t first = 0;
     for (const Loop& loop : program_.loops) {
         for (frame.turn = 0; frame.turn < loop.count; ++frame.turn) {

@@ -23,8 +23,10 @@ public:
     // `faults`, which has an entry for every row and starts as zeros.
     // With one thread a step, `workers` threads each take whole passes.
     // If `seconds` is given, each step's time is added to its entry.
+    // `poll` is called between passes, twice a second; if it throws, the run ends.
     void run(const std::vector<Bytes>& inputs, const std::vector<Bytes>& outputs, int32_t* faults,
-             int64_t first_row, int64_t passes, int workers = 1, double* seconds = nullptr) const;
+             int64_t first_row, int64_t passes, int workers = 1, double* seconds = nullptr,
+             const std::function<void()>& poll = {}) const;
 
     const Program& program() const { return program_; }
     std::vector<std::string> implementations() const;

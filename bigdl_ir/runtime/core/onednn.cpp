@@ -10,6 +10,12 @@ namespace {
 
 constexpr size_t kMaxArguments = 12;
 
+// A child that was forked halfway through this would wait for ever on oneDNN's cache.
+dnnl::primitive make_primitive(const dnnl::primitive_desc_base& description) {
+    std::lock_guard lock(shared_state_mutex());
+    return dnnl::primitive(description.get());
+}
+
 // Whether inputs of 255 against weights that repeat `pattern` over the channels sum exactly.
 bool sums_exactly(const std::vector<int8_t>& pattern, int64_t kernel) {
     constexpr int64_t channels = 64, side = 4;
@@ -30,7 +36,7 @@ bool sums_exactly(const std::vector<int8_t>& pattern, int64_t kernel) {
     dnnl::memory packed(pd.weights_desc(), cpu());
     reorder({weight_dims, DataType::s8, Tag::ohwi}, weights.data(), pd.weights_desc(),
             packed.get_data_handle());
-    dnnl::convolution_forward(pd).execute(
+    make_primitive(pd).execute(
         dnnl::stream(cpu()), {{DNNL_ARG_SRC, {pd.src_desc(), cpu(), src.data()}},
                               {DNNL_ARG_WEIGHTS, packed},
                               {DNNL_ARG_DST, {pd.dst_desc(), cpu(), dst.data()}},
@@ -95,10 +101,10 @@ dnnl::primitive_attr base_attributes() {
 
 void reorder(const Layout& from, const void* src, const Layout& to, void* dst) {
     dnnl::reorder::primitive_desc pd(cpu(), from, cpu(), to, base_attributes());
-    dnnl::reorder(pd).execute(dnnl::stream(cpu()),
-                              {{DNNL_ARG_FROM, {from, cpu(), const_cast<void*>(src)}},
-                               {DNNL_ARG_TO, {to, cpu(), dst}},
-                               {DNNL_ARG_SCRATCHPAD, {pd.scratchpad_desc(), cpu()}}});
+    make_primitive(pd).execute(dnnl::stream(cpu()),
+                               {{DNNL_ARG_FROM, {from, cpu(), const_cast<void*>(src)}},
+                                {DNNL_ARG_TO, {to, cpu(), dst}},
+                                {DNNL_ARG_SCRATCHPAD, {pd.scratchpad_desc(), cpu()}}});
 }
 
 const char* pack(const Loader& loader, const Operand& weights, const Layout& layout,
@@ -109,7 +115,7 @@ const char* pack(const Loader& loader, const Operand& weights, const Layout& lay
 }
 
 Call::Call(const dnnl::primitive_desc& description)
-    : description_(description), primitive_(description) {
+    : description_(description), primitive_(make_primitive(description)) {
     if (scratch_bytes()) bind(DNNL_ARG_SCRATCHPAD, nullptr);
 }
 
