@@ -141,9 +141,9 @@ def gather_elements(b: Builder, x: Value, indices: Value, axis: int) -> Value:
     source = b.producer(x)
     table = b.value(source.inputs[0]) if source and isinstance(source.op, ops.Expand) else x
     array, size = b.array(table), x.type.shape[axis]
-    if array is not None and array.ndim == x.type.rank and array.shape[axis] == size:
-        lines = np.moveaxis(array, axis, -1).reshape(-1, size) if array.size else ()
-        if len(lines) and (lines == lines[0]).all():  # one table, repeated for every row
+    if array is not None and array.size and array.ndim == x.type.rank and array.shape[axis] == size:
+        lines = np.moveaxis(array, axis, -1).reshape(-1, array.shape[axis])
+        if (lines == lines[0]).all():  # one table, repeated for every row
             return gather(b, b.constant(lines[0]), indices, 0)
     return b.add(op, x, indices)
 
@@ -252,10 +252,10 @@ def _ramp_of_array(array: Array) -> Ramp | None:
         return Ramp(array.item(), (0,) * array.ndim) if array.size == 1 else None
     steps = []
     for axis in range(array.ndim):
-        rises = np.diff(array.astype(np.int64, copy=False), axis=axis)
+        rises: Array = np.diff(array.astype(np.int64, copy=False), axis=axis)
         if rises.size and (rises != rises.flat[0]).any():
             return None
-        steps.append(int(rises.flat[0]) if rises.size else 0)
+        steps.append(int(rises.item(0)) if rises.size else 0)
     return Ramp(int(array.flat[0]), tuple(steps)) if array.size else None
 
 

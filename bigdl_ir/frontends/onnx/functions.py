@@ -1,6 +1,7 @@
 """Operators that are defined by a body of other operators: the model's own, and ONNX's."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from onnx import (
     IR_VERSION,
@@ -16,6 +17,8 @@ from onnx import (
 from bigdl_ir.errors import ModelFileError, UnsupportedError
 from bigdl_ir.frontends.onnx.order import subgraphs
 from bigdl_ir.ir import Value
+
+Schema: TypeAlias = Any  # defs.OpSchema, whose stubs lack its functions
 
 #: Functions and subgraphs may lie this deep within each other.
 MAX_NESTING = 32
@@ -55,17 +58,17 @@ class LocalFunctions:
         return size
 
 
-def schema_with_body(node: NodeProto, opset: int) -> defs.OpSchema | None:
+def schema_with_body(node: NodeProto, opset: int) -> Schema | None:
     """The operator's definition in the standard, if that spells it out in other operators."""
     try:
-        schema = defs.get_schema(node.op_type, opset, domain_of(node))
+        schema: Schema = defs.get_schema(node.op_type, opset, domain_of(node))
     except (defs.SchemaError, TypeError):
         return None
     return schema if schema.has_function or schema.has_context_dependent_function else None
 
 
 def standard_body(
-    schema: defs.OpSchema,
+    schema: Schema,
     opset: int,
     node: NodeProto,
     attributes: Mapping[str, AttributeProto],

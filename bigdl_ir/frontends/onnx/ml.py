@@ -13,7 +13,7 @@ from bigdl_ir.frontends.onnx.registry import ONNX, Unavailable
 from bigdl_ir.frontends.operands import cast, like
 from bigdl_ir.frontends.registry import SourceNode
 from bigdl_ir.ir import Builder, Value, ops, shaping
-from bigdl_ir.ir.types import FLOAT, INT64
+from bigdl_ir.ir.types import FLOAT, INT64, static
 
 handler = partial(ONNX.handler, domain="ai.onnx.ml")
 
@@ -88,7 +88,7 @@ def encode_categories(b: Builder, node: SourceNode, x: Value) -> Value:
 
 def _scores(b: Builder, node: SourceNode, x: Value) -> Value:
     x = _matrix(b, x)
-    weight = np.array(node.get("coefficients"), FLOAT).reshape(-1, x.type.shape[1])
+    weight = np.array(node.get("coefficients"), FLOAT).reshape(-1, *static(x.type.shape[1:]))
     bias = np.array(node.get("intercepts", ()), FLOAT)
     return b.add(ops.Linear(), x, weight=weight, bias=bias if bias.size else None)
 

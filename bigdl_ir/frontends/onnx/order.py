@@ -16,7 +16,8 @@ def reads(node: NodeProto) -> list[str]:
     """The node's operands, and the outer values that its subgraphs use."""
     names = [name for name in node.input if name]
     for graph in subgraphs(node):
-        own = {value.name for value in (*graph.input, *graph.initializer)}
+        own = {port.name for port in graph.input} | {t.name for t in graph.initializer}
+        own.update(tensor.values.name for tensor in graph.sparse_initializer)
         own.update(name for inner in graph.node for name in inner.output)
         used = [name for inner in graph.node for name in reads(inner)]
         names += [n for n in (*used, *(value.name for value in graph.output)) if n not in own]

@@ -30,14 +30,14 @@ def _zeros(b: Builder, scale: Value, dtype: DType) -> Value:
 
 
 def quantize(
-    b: Builder, x: Value, scale: Value, zero_point: Value | None = None, axis: int = 1
+    b: Builder, x: Value, scale: Value, zero_point: Value | None = None, *, axis: int = 1
 ) -> Value:
     zero_point = zero_point or _zeros(b, scale, np.dtype(np.uint8))
     return _affine(b, ops.Quantize, x, scale, zero_point, axis)
 
 
 def dequantize(
-    b: Builder, x: Value, scale: Value, zero_point: Value | None, axis: int = 1
+    b: Builder, x: Value, scale: Value, zero_point: Value | None, *, axis: int = 1
 ) -> Value:
     return _affine(b, ops.Dequantize, x, scale, zero_point or _zeros(b, scale, x.type.dtype), axis)
 
@@ -58,7 +58,7 @@ def quantize_linear(
     dtype = dtype_of(code) if (code := node.get("output_dtype", 0)) else np.dtype(np.uint8)
     x, zero_point = cast(b, x, FLOAT), zero_point or _zeros(b, scale, dtype)
     if not node.get("block_size", 0):
-        return quantize(b, x, scale, zero_point, node.get("axis", 1))
+        return quantize(b, x, scale, zero_point, axis=node.get("axis", 1))
     scales, zeros = (_for_each_element(b, node, x, v) for v in (scale, zero_point))
     steps = b.add(ops.Round(), b.add(ops.Div(), x, scales))
     steps, limits = b.add(ops.Add(), steps, cast(b, zeros, FLOAT)), np.iinfo(zeros.type.dtype)
@@ -72,7 +72,7 @@ def dequantize_linear(
     if code := node.get("output_dtype", 0):
         dtype_of(code)
     if not node.get("block_size", 0):
-        return dequantize(b, x, scale, zero_point, node.get("axis", 1))
+        return dequantize(b, x, scale, zero_point, axis=node.get("axis", 1))
     zeros = _for_each_element(b, node, x, zero_point or _zeros(b, scale, x.type.dtype))
     steps = b.add(ops.Sub(), cast(b, x, FLOAT), cast(b, zeros, FLOAT))
     return b.add(ops.Mul(), steps, _for_each_element(b, node, x, scale))

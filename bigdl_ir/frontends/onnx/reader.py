@@ -111,7 +111,7 @@ def _check_precision(inputs: Sequence[ValueInfoProto], nodes: Sequence[NodeProto
 
 
 def _check_outputs(graph: GraphProto, outputs: Sequence[str]) -> None:
-    names = [port.name for port in (*graph.initializer, *graph.input)]
+    names = [*_initializers(graph), *(port.name for port in graph.input)]
     names += [name for node in graph.node for name in node.output]
     if unknown := sorted(set(outputs) - set(names)):
         raise GraphError(f"no value is named {unknown}; the last are {names[-8:]}")

@@ -53,7 +53,7 @@ class Cell:
 
 @ONNX.handler(*CELLS)
 def recurrent(b: Builder, node: SourceNode, x: Value, *operands: Value | None) -> list[Value]:
-    w, r, bias, lengths, *initial, peepholes = (*operands, *[None] * (7 - len(operands)))
+    w, r, bias, lengths, h, c, peepholes = operands + (None,) * (7 - len(operands))
     if w is None or r is None or node.get("hidden_size", r.type.shape[2]) != r.type.shape[2]:
         raise ShapeError("its weights are missing, or do not fit hidden_size")
     node.require("input_forget", 0)
@@ -63,7 +63,7 @@ def recurrent(b: Builder, node: SourceNode, x: Value, *operands: Value | None) -
     bias = bias or b.add(ops.Expand((len(directions), 2 * r.type.shape[1])), like(b, x, 0))
     if lengths is not None and _is_filled_with(b, lengths, x.type.shape[0]):
         lengths = None
-    initial = [None if s is None or _is_filled_with(b, s, 0) else s for s in initial]
+    initial = [None if s is None or _is_filled_with(b, s, 0) else s for s in (h, c)]
     zeros = b.add(ops.Expand((x.type.shape[1], r.type.shape[2])), like(b, x, 0))
     passes = []
     for index, activations in enumerate(_activations(node, len(directions))):

@@ -120,7 +120,8 @@ def _keep(found: dict[str, Tensor], name: str, part: nn.Module, inputs: Any, out
 def _arguments(module: nn.Module, example: Any) -> tuple[int, dict[str, Any]]:
     """How many arguments go by position, and all of them by name in forward's order."""
     if isinstance(module, torch.jit.ScriptModule):
-        names = [argument.name for argument in module.forward.schema.arguments[1:]]
+        method: Any = module.forward
+        names = [argument.name for argument in method.schema.arguments[1:]]
     else:
         parameters = inspect.signature(module.forward).parameters.values()
         names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]

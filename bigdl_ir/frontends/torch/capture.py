@@ -128,7 +128,9 @@ class _PlainBags(TorchFunctionMode):
             given = bound.arguments
             unusual = ("max_norm", "per_sample_weights", "padding_idx")
             if given["input"].ndim == 2 and all(given[name] is None for name in unusual):
-                combine = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax}[given["mode"]]
+                combine: Any = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax}[
+                    given["mode"]
+                ]
                 return combine(functional.embedding(given["input"], given["weight"]), 1)
         return function(*args, **kwargs)
 

@@ -67,7 +67,9 @@ def plans(call: FlatCall, options: LoadOptions) -> list[Plan]:
         for tensor in call.example.values()
         if tensor.ndim == 2 and tensor.shape[1] > 1 and tensor.dtype in (torch.int32, torch.int64)
     ]
-    names = {n: f"sequence_{i}" if i else "sequence" for i, n in enumerate(dict.fromkeys(lengths))}
+    names: dict[Any, str] = {
+        n: f"sequence_{i}" if i else "sequence" for i, n in enumerate(dict.fromkeys(lengths))
+    }
     sequences: dict[str, GivenShape] = {
         name: (shape[0], names.get(shape[1], shape[1])) if len(shape) == 2 else shape
         for name, shape in batched.items()
