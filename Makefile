@@ -60,6 +60,7 @@ test-onednn: .venv-test/ready build/onednn ## Run them on conda-forge's oneDNN 3
 		python -m pytest $(PYTEST_ARGS) $(ENGINE_TESTS)
 
 test-sanitizers: .venv-test/ready ## Run the core under ASan and TSan (needs cmake)
+	$(call in,test) pip install --quiet nanobind onednn-devel-cpu-gomp==2023.2.0
 	$(call in,test) python tests/core/sanitize.py build/sanitize
 
 test-git-install: .venv-test/ready ## Install HEAD from its git URL, and run the main job

@@ -110,7 +110,7 @@ def test_a_packed_environment_scores_on_a_bare_cluster(python, archive, cluster,
     bi.compile(linear_graph()).save(tmp_path / "m.bir")
     submit = [ROOT / "deploy" / "submit-standalone.sh", cluster, archive, *SPARK_OPTIONS]
     job = [EXAMPLES / "score_table.py", "m.bir", tmp_path / "table", tmp_path / "out", *"abc"]
-    run(python, tmp_path, *submit, *job)
+    run(python, tmp_path, *submit, *job, "--engine=python")  # The JVM ships its own libraries.
     scored = pd.read_parquet(tmp_path / "out").set_index("index").sort_index()
     assert list(scored.score_error.dropna().index) == [7]
     np.testing.assert_array_equal(np.stack(scored.score.drop(7)), np.delete(x @ WEIGHT.T, 7, 0))
