@@ -113,7 +113,7 @@ def test_a_packed_environment_scores_on_a_bare_cluster(python, archive, cluster,
     run(python, tmp_path, *submit, *job, "--engine=python")  # The JVM ships its own libraries.
     scored = pd.read_parquet(tmp_path / "out").set_index("index").sort_index()
     assert list(scored.score_error.dropna().index) == [7]
-    np.testing.assert_array_equal(np.stack(scored.score.drop(7)), np.delete(x @ WEIGHT.T, 7, 0))
+    np.testing.assert_array_equal(np.stack(scored.score.drop(7)), np.delete(x, 7, 0) @ WEIGHT.T)
 
 
 def doctor(python, folder, cluster, *options):
