@@ -109,8 +109,8 @@ def photos(options: argparse.Namespace, folder: Path) -> None:
     classify = partial(peers.classify, models.onnx_file("resnet50"))
     spark = start("local[1]", one_core=True)
     queries = {
-        "predict_batch_udf": theirs(peers.batch_udf(classify, IntegerType(), options.batch or 2)),
-        "arrow_udf": theirs(peers.arrow_udf(classify, IntegerType(), options.batch or 2)),
+        "predict_batch_udf": theirs(peers.batch_udf(classify, IntegerType(), options.batch or 8)),
+        "arrow_udf": theirs(peers.arrow_udf(classify, IntegerType(), options.batch or 8)),
         "bigdl_ir fp32": ours(resnet(), "scores[0].index"),
         "bigdl_ir int8": ours(bi.Model.load(int8), "scores[0].index"),
     }
