@@ -5,7 +5,7 @@ want many rows for each pass over their weights.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, takewhile
@@ -29,22 +29,11 @@ def block_rows(drafts: Sequence[Draft], rows: int) -> list[Block]:
         if not blocks or blocks[-1].turns != turns:
             blocks.append(Block(turns, []))
         blocks[-1].drafts.append(draft)
-    homes: dict[Memory, set[int]] = defaultdict(set)
-    for number, block in enumerate(blocks):
-        for draft in block.drafts:
-            for _, x in draft.variables():
-                homes[x.memory].add(number)
-    for block in blocks:
+    used = [{x.memory for d in block.drafts for _, x in d.variables()} for block in blocks]
+    users = Counter(memory for memories in used for memory in memories)
+    for block, memories in zip(blocks, used, strict=True):
         if block.turns > 1:
-            _run_in_turns(
-                block,
-                {
-                    m
-                    for d in block.drafts
-                    for _, x in d.variables()
-                    if len(homes[m := x.memory]) == 1
-                },
-            )
+            _run_in_turns(block, {memory for memory in memories if users[memory] == 1})
     return blocks
 
 

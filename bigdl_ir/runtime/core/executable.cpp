@@ -40,7 +40,8 @@ void check_buffers(const std::vector<Bytes>& given, const Dims& pass_bytes, int6
                    int64_t end_row) {
     bool fit = given.size() == pass_bytes.size();
     for (size_t i = 0; fit && i < given.size(); ++i)
-        fit = pass_bytes[i] % rows == 0 && __int128{pass_bytes[i] / rows} * end_row <= given[i].size;
+        fit =
+            pass_bytes[i] % rows == 0 && __int128{pass_bytes[i] / rows} * end_row <= given[i].size;
     if (!fit) throw Error("the buffers do not hold the rows that are to be run");
 }
 
@@ -143,7 +144,8 @@ void Executable::run_pass(Frame& frame, double* seconds) const {
             for (size_t i = first; i < first + loop.steps.size(); ++i) {
                 auto start = seconds ? Clock::now() : Clock::time_point();
                 steps_[i].run(frame);
-                if (seconds) seconds[i] += std::chrono::duration<double>(Clock::now() - start).count();
+                if (seconds)
+                    seconds[i] += std::chrono::duration<double>(Clock::now() - start).count();
             }
         }
         first += loop.steps.size();

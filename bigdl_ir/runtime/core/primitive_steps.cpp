@@ -152,7 +152,8 @@ Step make_inner_product(const StepData& data, const Loader& loader) {
 }
 
 Step make_matmul(const StepData& data, const Loader&) {
-    const Operand &src = data.operand("src", Type::f32, 3), &dst = data.operand("dst", Type::f32, 3),
+    const Operand &src = data.operand("src", Type::f32, 3),
+                  &dst = data.operand("dst", Type::f32, 3),
                   &weights = data.operand("weights", Type::f32, 3);
     auto plain = [](const Operand& x) {
         require(x.is_dense() || x.is_dense({0, 2, 1}), "a matrix has gaps");
@@ -190,7 +191,8 @@ Step make_eltwise(const StepData& data, const Loader&) {
 }
 
 Step make_softmax(const StepData& data, const Loader&) {
-    const Operand &src = data.operand("src", Type::f32, 2), &dst = data.operand("dst", Type::f32, 2);
+    const Operand &src = data.operand("src", Type::f32, 2),
+                  &dst = data.operand("dst", Type::f32, 2);
     require(src.dims == dst.dims, "a softmax changes shape");
     dnnl::softmax_forward::primitive_desc pd(cpu(), kInference, algorithm::softmax_accurate,
                                              matrix(src), matrix(dst), 1, base_attributes());

@@ -4,7 +4,8 @@
 namespace bigdl {
 
 Step make_recurrent(const StepData& data, const Loader& loader) {
-    const Operand &src = data.operand("src", Type::f32, 3), &dst = data.operand("dst", Type::f32, 3);
+    const Operand &src = data.operand("src", Type::f32, 3),
+                  &dst = data.operand("dst", Type::f32, 3);
     const std::string& cell = data.function().name;
     const bool lstm = cell == "lstm", reset_late = cell == "gru_linear_before_reset";
     const int64_t gates = lstm ? 4 : cell.starts_with("gru") ? 3 : 1;
@@ -18,7 +19,8 @@ Step make_recurrent(const StepData& data, const Loader& loader) {
 
     auto floats = [](const Dims& dims, Tag tag) { return Layout(dims, DataType::f32, tag); };
     auto state = [&](const char* role) {
-        return data.floats(role, rows * hidden) ? floats({1, 1, rows, hidden}, Tag::ldnc) : Layout();
+        return data.floats(role, rows * hidden) ? floats({1, 1, rows, hidden}, Tag::ldnc)
+                                                : Layout();
     };
     const Layout x = floats(src.dims, Tag::tnc), y = floats(dst.dims, Tag::tnc);
     const Layout w = floats({1, 1, inputs, gates, hidden}, Tag::any);
@@ -30,8 +32,8 @@ Step make_recurrent(const StepData& data, const Loader& loader) {
     const dnnl::primitive_attr attributes = base_attributes();
     dnnl::primitive_desc pd;
     if (lstm) {
-        pd = dnnl::lstm_forward::primitive_desc(cpu(), kInference, way, x, h, state("c"), w, r, bias,
-                                                y, last_h, state("dst_c"), attributes);
+        pd = dnnl::lstm_forward::primitive_desc(cpu(), kInference, way, x, h, state("c"), w, r,
+                                                bias, y, last_h, state("dst_c"), attributes);
     } else if (reset_late) {
         pd = dnnl::lbr_gru_forward::primitive_desc(cpu(), kInference, way, x, h, w, r, bias, y,
                                                    last_h, attributes);
@@ -40,8 +42,8 @@ Step make_recurrent(const StepData& data, const Loader& loader) {
                                                attributes);
     } else {
         auto how = cell == "relu" ? dnnl::algorithm::eltwise_relu : dnnl::algorithm::eltwise_tanh;
-        pd = dnnl::vanilla_rnn_forward::primitive_desc(cpu(), kInference, how, way, x, h, w, r, bias,
-                                                       y, last_h, attributes);
+        pd = dnnl::vanilla_rnn_forward::primitive_desc(cpu(), kInference, how, way, x, h, w, r,
+                                                       bias, y, last_h, attributes);
     }
 
     Call call(pd);
@@ -50,7 +52,8 @@ Step make_recurrent(const StepData& data, const Loader& loader) {
         const Operand& weights = data.operand(role);
         const Layout layout = pd.query_md(dnnl::query::exec_arg_md, argument);
         call.bind(argument, loader.store.packed(loader.key(weights), layout, [&](char* packed) {
-            reorder(floats(layout.get_dims(), Tag::ldgoi), loader.constant(weights), layout, packed);
+            reorder(floats(layout.get_dims(), Tag::ldgoi), loader.constant(weights), layout,
+                    packed);
         }));
     }
     for (auto [role, argument] : {std::pair{"src", DNNL_ARG_SRC_LAYER}, {"dst", DNNL_ARG_DST_LAYER},

@@ -35,7 +35,8 @@ Step gather_with(const StepData& data, const Loader& loader) {
             "a gather's operands do not fit");
     const int64_t rows = table.dims[1], lowest = data.number("from_end") ? -rows : 0;
     const int64_t bytes = table.dims[2] * table.item_bytes;
-    return own_step([=, &table, &indices, &dst, fault = Fault(data, indices, loader)](const Frame& f) {
+    return own_step([=, &table, &indices, &dst,
+                     fault = Fault(data, indices, loader)](const Frame& f) {
         constexpr int64_t kAhead = 8;  // large tables miss the cache
         const Index* wanted = f.at<Index>(indices);
         for (int64_t outer = 0; outer < dst.dims[0]; ++outer) {
@@ -74,24 +75,26 @@ Step make_map(const StepData& data, const Loader&) {
     const int64_t lines = last ? dims[last - 1] : 1, run = std::min(lines, kParallelWork / piece);
     const int64_t runs = (lines + run - 1) / run;
     return own_step([=, &dims, &function](const Frame& frame) {
-        parallel_for(size / length / lines * runs * pieces, size > kParallelWork, [&](int64_t n, int) {
-            const int64_t start = n % pieces * piece, first = n / pieces % runs * run;
-            MapLine line{std::min(piece, length - start), {}, {}, function.alpha, function.beta};
-            int64_t line_bytes[4] = {};
-            for (size_t i = 0; i < operands.size(); ++i) {
-                const Operand& x = *operands[i];
-                int64_t at = start * x.strides[last], outer = n / pieces / runs;
-                for (int axis = last - 2; axis >= 0; outer /= dims[axis--])
-                    at += outer % dims[axis] * x.strides[axis];
-                line_bytes[i] = last ? x.strides[last - 1] * x.item_bytes : 0;
-                line.data[i] = frame.at(x) + at * x.item_bytes + first * line_bytes[i];
-                line.strides[i] = x.strides[last];
-            }
-            for (int64_t left = std::min(run, lines - first); left--;) {
-                kernel(line);
-                for (int i = 0; i < 4; ++i) line.data[i] += line_bytes[i];
-            }
-        });
+        parallel_for(
+            size / length / lines * runs * pieces, size > kParallelWork, [&](int64_t n, int) {
+                const int64_t start = n % pieces * piece, first = n / pieces % runs * run;
+                MapLine line{
+                    std::min(piece, length - start), {}, {}, function.alpha, function.beta};
+                int64_t line_bytes[4] = {};
+                for (size_t i = 0; i < operands.size(); ++i) {
+                    const Operand& x = *operands[i];
+                    int64_t at = start * x.strides[last], outer = n / pieces / runs;
+                    for (int axis = last - 2; axis >= 0; outer /= dims[axis--])
+                        at += outer % dims[axis] * x.strides[axis];
+                    line_bytes[i] = last ? x.strides[last - 1] * x.item_bytes : 0;
+                    line.data[i] = frame.at(x) + at * x.item_bytes + first * line_bytes[i];
+                    line.strides[i] = x.strides[last];
+                }
+                for (int64_t left = std::min(run, lines - first); left--;) {
+                    kernel(line);
+                    for (int i = 0; i < 4; ++i) line.data[i] += line_bytes[i];
+                }
+            });
     });
 }
 

@@ -24,7 +24,8 @@ void pack_blocks(const Operand& weights, const float* from, const float* bias, i
 }  // namespace
 
 Step make_thin(const StepData& data, const Loader& loader) {
-    const Operand &src = data.operand("src", Type::f32, 4), &dst = data.operand("dst", Type::f32, 4),
+    const Operand &src = data.operand("src", Type::f32, 4),
+                  &dst = data.operand("dst", Type::f32, 4),
                   &weights = data.operand("weights", Type::f32, 4);
     const Dims &strides = data.list("strides", 2), &n = weights.dims;
     bool fits = dst.dims[0] == src.dims[0] && dst.dims[1] == n[0] && src.dims[1] == n[1];
@@ -52,24 +53,29 @@ Step make_thin(const StepData& data, const Loader& loader) {
     const Clamp activation = clamp_of(data.functions);
     return own_step([=, &src, &dst](const Frame& frame) {
         const int64_t height = dst.dims[2], width = dst.dims[3], outputs = dst.dims[1];
-        parallel_for((pixels + kThinPixels - 1) / kThinPixels, pixels > kThinPixels, [&](int64_t index, int) {
-            const int64_t first = index * kThinPixels, count = std::min(kThinPixels, pixels - first);
-            ThinTile tile{{}, offsets.data(), packed, nullptr,
-                          count, depth, block, 0, outputs, activation};
-            const float* start = frame.at<float>(src);
-            int64_t x = first % width, y = first / width % height, image = first / width / height;
-            for (int64_t p = 0; p < kThinPixels; ++p) {
-                tile.windows[p] = start + image * src.strides[0] + y * strides[0] * src.strides[2] +
-                                  x * strides[1] * src.strides[3];
-                if (p + 1 >= count || ++x < width) continue;
-                if (x = 0; ++y == height) y = 0, ++image;
-            }
-            for (int64_t out = 0; out < outputs; out += block, tile.weights += (depth + 1) * block) {
-                tile.outputs = outputs - out;
-                tile.dst = frame.at<float>(dst) + first * outputs + out;
-                kernels().thin(tile);
-            }
-        });
+        parallel_for((pixels + kThinPixels - 1) / kThinPixels, pixels > kThinPixels,
+                     [&](int64_t index, int) {
+                         const int64_t first = index * kThinPixels,
+                                       count = std::min(kThinPixels, pixels - first);
+                         ThinTile tile{{},    offsets.data(), packed, nullptr, count,
+                                       depth, block,          0,      outputs, activation};
+                         const float* start = frame.at<float>(src);
+                         int64_t x = first % width, y = first / width % height,
+                                 image = first / width / height;
+                         for (int64_t p = 0; p < kThinPixels; ++p) {
+                             tile.windows[p] = start + image * src.strides[0] +
+                                               y * strides[0] * src.strides[2] +
+                                               x * strides[1] * src.strides[3];
+                             if (p + 1 >= count || ++x < width) continue;
+                             if (x = 0; ++y == height) y = 0, ++image;
+                         }
+                         for (int64_t out = 0; out < outputs;
+                              out += block, tile.weights += (depth + 1) * block) {
+                             tile.outputs = outputs - out;
+                             tile.dst = frame.at<float>(dst) + first * outputs + out;
+                             kernels().thin(tile);
+                         }
+                     });
     });
 }
 

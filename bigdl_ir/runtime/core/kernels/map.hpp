@@ -58,7 +58,8 @@ void map_gelu(const MapLine& l) {
         return each_vector(l.count, [=](int64_t at, int64_t lanes) BIGDL_LAMBDA {
             store(dst + at, gelu(load(x + at, lanes)), lanes);
         });
-    for (int64_t i = 0; i < l.count; ++i) dst[i * l.strides[0]] = gelu(splat(x[i * l.strides[1]]))[0];
+    for (int64_t i = 0; i < l.count; ++i)
+        dst[i * l.strides[0]] = gelu(splat(x[i * l.strides[1]]))[0];
 }
 
 template <class T>
@@ -126,7 +127,8 @@ MapKernel find_unary(const char* name) {
     }
     if constexpr (std::is_same_v<A, float> && std::is_same_v<R, float>) {
         if (named(name, "gelu")) return map_gelu;
-        BIGDL_UNARY("softplus", larger(0.f, x) + __builtin_log1pf(__builtin_expf(-__builtin_fabsf(x))))
+        BIGDL_UNARY("softplus",
+                    larger(0.f, x) + __builtin_log1pf(__builtin_expf(-__builtin_fabsf(x))))
         BIGDL_UNARY("linear", x * alpha + beta)
         BIGDL_UNARY("clip", smaller(beta, larger(alpha, x)))
         BIGDL_UNARY("reciprocal", 1 / x)

@@ -117,14 +117,26 @@ BIGDL_INLINE Floats power_of_two(Floats x) {
     x = larger(splat(-127), x);
     Floats shifted = x + (12582912.f + 127);
     Floats f = x - (shifted - (12582912.f + 127));
-    Floats p = ((((1.32647461e-03f * f + 9.67152040e-03f) * f + 5.55073377e-02f) * f + 2.40222420e-01f) * f + 6.93146978e-01f) * f + 1;
+    Floats p =
+        ((((1.32647461e-03f * f + 9.67152040e-03f) * f + 5.55073377e-02f) * f + 2.40222420e-01f) *
+             f +
+         6.93146978e-01f) *
+            f +
+        1;
     return p * Floats(Ints(shifted) << 23);
 }
 
 // x * Phi(x), to 2e-7 of max(1, |x|): log2 of the normal tail Phi(-|x|) is nearly a polynomial.
 BIGDL_INLINE Floats gelu(Floats x) {
     Floats a = smaller(splat(6), Floats(Ints(x) & 0x7fffffff));
-    Floats log_tail = (((((2.38616084e-05f * a - 6.89341078e-04f) * a + 7.82350237e-03f) * a - 5.30276615e-02f) * a - 4.59041520e-01f) * a - 1.15112184e+00f) * a - 1;
+    Floats log_tail =
+        (((((2.38616084e-05f * a - 6.89341078e-04f) * a + 7.82350237e-03f) * a - 5.30276615e-02f) *
+              a -
+          4.59041520e-01f) *
+             a -
+         1.15112184e+00f) *
+            a -
+        1;
     return larger(Floats{}, x) - a * power_of_two(log_tail);
 }
 
