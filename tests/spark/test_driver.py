@@ -18,7 +18,6 @@ import bigdl_ir as bi
 from bigdl_ir import calibration
 from bigdl_ir.spark import Predictor, persistence, shipping
 
-pytestmark = pytest.mark.spark35
 SCHEMA = "x array<float>, n int, s string, b binary, deep array<array<float>>, m map<int, int>"
 #: Saved by each format version, from VectorAssembler(a, b, c, d) and small_models.mlp().
 SAVED = sorted(Path(__file__).with_name("pipelines").glob("*"))
@@ -44,6 +43,7 @@ SAVED = sorted(Path(__file__).with_name("pipelines").glob("*"))
         ("text", {"inputCols": ["b"]}, "Text needs one string column"),
     ],
 )
+@pytest.mark.spark35
 def test_mistakes_fail_on_the_driver(spark, model, options, message):
     if model == "image":
         compiled = bi.compile(models.mean_colour(), preprocess=bi.Image())
@@ -96,6 +96,7 @@ small_models.assert_close(row.y.toArray(), small_models.mlp_answer([1, 2, 3, 4])
     subprocess.run([sys.executable, "-c", script], check=True, env=environment)
 
 
+@pytest.mark.spark35
 def test_pipelines_of_every_format_version_open(spark):
     assert len(SAVED) == persistence.FORMAT
     for path in SAVED:
@@ -114,6 +115,7 @@ def test_calibration_samples_the_whole_dataframe_with_a_seed(spark):
     assert sample.labels == again.labels == (2 * ids).tolist()
 
 
+@pytest.mark.spark35
 def test_int8_from_a_dataframe_of_images(spark):
     colours = np.random.default_rng(0).integers(0, 256, (40, 3)).tolist()
     rows = [("a", pictures.plain(tuple(colour))) for colour in colours] + [("b", b"?"), ("c", None)]

@@ -46,6 +46,7 @@ def test_any_number_of_rows(spark, engine, mlp, count):
     assert_close(np.reshape([row.y for row in found], (-1, 3)), models.mlp_answer(x))
 
 
+@pytest.mark.spark35
 def test_bad_rows_get_a_reason_and_leave_their_neighbours_alone(score, mlp):
     bad = [None, ROW[:3], [], [1.0, None, 3.0, 4.0], [NAN, *ROW[1:]], [1e300, *ROW[1:]]]
     rows = [(x,) for odd in bad for x in (odd, ROW)]
@@ -60,11 +61,13 @@ def test_bad_rows_get_a_reason_and_leave_their_neighbours_alone(score, mlp):
     assert "infinit" in huge
 
 
+@pytest.mark.spark35
 def test_a_batch_without_a_good_row(score, mlp):
     assert score(mlp, [(None,)] * 2, "x array<float>") == ([None] * 2, [None] * 2)
     assert score(mlp, [([],)], "x array<float>") == ([None], ["input 'x' needs 4 values, got 0"])
 
 
+@pytest.mark.spark35
 def test_scalar_columns_of_any_type_and_name(score, mlp):
     schema = "`a.b` tinyint, `c d` decimal(10, 2), `e``f` double, `g` boolean"
     rows = [(1, Decimal("2.5"), -3.0, True), (None, Decimal(0), 0.0, False)]
@@ -81,6 +84,7 @@ def test_scalars_and_arrays_are_concatenated(score, mlp):
     assert reasons == [None, None, "input 'x' needs 4 values, got 1"]
 
 
+@pytest.mark.spark35
 def test_dense_and_sparse_vectors(score, mlp):
     vectors = [Vectors.dense(ROW), Vectors.sparse(4, {1: 2.0, 3: -1.0}), Vectors.sparse(4, {})]
     rows = [(v,) for v in [*vectors, None, Vectors.sparse(5, {0: 1.0})]]
@@ -90,6 +94,7 @@ def test_dense_and_sparse_vectors(score, mlp):
     assert reasons == [None] * 4 + ["input 'x' needs 4 values, got 5"]
 
 
+@pytest.mark.spark35
 def test_nested_arrays_must_have_the_shape(score):
     model, x = bi.compile(models.doubling((2, 3))), np.arange(6.0).reshape(2, 3)
     rows = [(x.tolist(),), (x.T.tolist(),), ([[1.0] * 2, [1.0] * 4],), ([None, [1.0] * 3],)]
@@ -100,6 +105,7 @@ def test_nested_arrays_must_have_the_shape(score):
     assert score(model, [(x.ravel().tolist(),)], "x array<float>")[0] == values[:1]
 
 
+@pytest.mark.spark35
 def test_inputs_by_name_give_a_struct_of_outputs(score):
     model = bi.compile(models.recommender())
     rows = [(ROW, 7.0), (ROW, 40.0), (ROW, -1.0), (ROW, 1.5), (ROW, None), (ROW, 39.0)]
@@ -127,6 +133,7 @@ def test_output_as_a_scalar(score):
     assert values == [pytest.approx(models.recommender_answer(7, ROW)[1][0], rel=1e-4), None]
 
 
+@pytest.mark.spark35
 def test_an_inner_layer_as_an_ml_vector(spark, engine):
     model = bi.compile(models.mlp(), outputs=["hidden"])
     df = spark.createDataFrame([(ROW,), (None,), ([],)], "x array<float>")
@@ -143,6 +150,7 @@ def test_a_field_of_a_struct(score, mlp):
     assert values[1] is None
 
 
+@pytest.mark.spark35
 def test_udf_raises_on_a_bad_row_unless_told_otherwise(spark, engine, mlp):
     df = spark.createDataFrame([(0, ROW), (1, None), (2, [1.0])], "id int, x array<float>")
     scores = mlp.udf(engine=engine)("x")
@@ -163,6 +171,7 @@ def test_two_models_in_one_query(spark, engine, mlp):
     assert_close([row.first, row.second], models.mlp_answer(np.outer([1, 2], ROW)))
 
 
+@pytest.mark.spark35
 def test_structured_streaming(spark, engine, mlp, tmp_path):
     df = spark.createDataFrame([(0, ROW), (1, [1.0])], "id int, x array<float>")
     df.write.parquet(str(tmp_path / "in"))

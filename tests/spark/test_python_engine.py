@@ -14,7 +14,6 @@ from support.small_models import assert_close
 import bigdl_ir as bi
 from bigdl_ir.spark import Predictor, functions
 
-pytestmark = pytest.mark.spark35
 COLOURS = {"red": (200, 30, 10), "green": (0, 90, 20), "blue": (5, 6, 250)}
 
 
@@ -30,6 +29,7 @@ def photos(tmp_path):
     ("source", "path", "column"),
     [("binaryFile", "path", "content"), ("image", "image.origin", "image")],
 )
+@pytest.mark.spark35
 def test_images_to_labels(spark, photos, source, path, column):
     steps = {"preprocess": bi.Image(scale=1), "postprocess": bi.TopK(2, labels=list(COLOURS))}
     model = bi.compile(models.mean_colour(), **steps)
@@ -44,6 +44,7 @@ def test_images_to_labels(spark, photos, source, path, column):
     assert "decode" in found["cut.png"][1]
 
 
+@pytest.mark.spark35
 def test_text_to_embeddings(spark):
     text = bi.Text(tokenizer.tokenizer(), max_length=8)
     model = bi.compile(models.embedding(), preprocess=text, postprocess=bi.MeanPool())
@@ -65,6 +66,7 @@ def test_token_vectors_have_each_rows_own_length(spark):
         assert_close(vectors, models.TABLE[tokenizer.encode(text).ids])
 
 
+@pytest.mark.spark35
 def test_arrays_of_many_lengths(spark):
     model = bi.compile(models.doubling(("length",), np.int64))
     rows = [[1, 2], [2**61 + 1], [], None, [3, 4]]
@@ -82,6 +84,7 @@ def test_large_rows_are_scored_in_slices(spark):
     assert [value for (value,) in found] == [None, None, None, 2, None]
 
 
+@pytest.mark.spark35
 def test_a_registered_function_in_sql(spark):
     spark.udf.register("recommend", bi.compile(models.recommender()).udf(on_error="null"))
     spark.udf.register("mlp", bi.compile(models.mlp()).udf())
@@ -121,6 +124,7 @@ def test_an_operator_that_is_defined_again_runs_its_new_code(spark):
 
 
 @pytest.mark.parametrize("way", ["predictor", "udf", "generator"])
+@pytest.mark.spark35
 def test_a_filter_on_the_score_runs_the_model_once(spark, tmp_path, monkeypatch, way):
     log = tmp_path / "seen"
 
