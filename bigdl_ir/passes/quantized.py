@@ -68,7 +68,7 @@ def hand_over_weights(layer: IRElement, b: Rewriter) -> Replacement:
     if not parameters or len(constants) < len(parameters):
         return None
     weight, *bias = constants
-    weights = {**layer.weights, **weight.as_weights(), **{"bias": steps.real for steps in bias}}
+    weights = {**layer.weights, **weight.as_weights(), **({"bias": bias[0].real} if bias else {})}
     return replace(layer, inputs=layer.inputs[:1], weights=weights)
 
 

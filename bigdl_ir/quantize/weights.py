@@ -79,7 +79,7 @@ def measure_moments(
 
 
 def round_layer(layer: IRElement, moments: Moments | None) -> tuple[IRElement, float | None]:
-    """The int8 layer, and its error as a share of its outputs' spread, where that can be measured."""
+    """The int8 layer, and its error over its outputs' spread, where that can be measured."""
     grouped = by_group(layer)
     scale = _scales(grouped)
     real = grouped.reshape(*grouped.shape[:2], -1)
