@@ -27,6 +27,7 @@ from bigdl_ir.ir import Array
 from bigdl_ir.spark import Predictor
 
 USERS, ITEMS, EMBEDDING, FEATURES = 1_000_000, 100_000, 32, 16
+COMPARED_ROWS = 100_000
 PEER = "predict_batch_udf + ONNX Runtime"
 
 
@@ -95,9 +96,9 @@ def measure(options: argparse.Namespace, folder: Path) -> None:
 
     queries = {PEER: theirs(source, inputs, options.batch)}
     queries |= {f"JVM {precision}": ours(model) for precision, model in compiled.items()}
-    # A filter that Parquet cannot apply and that keeps all rows, so that they come one by one.
-    queries["JVM fp32, behind a filter"] = lambda df: queries["JVM fp32"](df.where("x[0] < 1e9"))
-    answers = {n: query(df).select("y").toArrow()["y"].to_numpy() for n, query in queries.items()}
+    write({name: x[:COMPARED_ROWS] for name, x in inputs.items()}, folder / "some")
+    some = spark.read.parquet(str(folder / "some"))
+    answers = {n: query(some).select("y").toArrow()["y"].to_numpy() for n, query in queries.items()}
     jobs: dict[str, Callable[[], Any]] = {n: partial(run, q, df) for n, q in queries.items()}
     jobs["scan alone"] = partial(run, scan, df)
     jobs |= {f"{p} alone": partial(model.predict, *arrays) for p, model in compiled.items()}
@@ -114,6 +115,8 @@ def measure(options: argparse.Namespace, folder: Path) -> None:
     headings = ["", "s", "speed", "of scan + model", "error"]
     print(tabulate(rows, headings, "github", floatfmt=["", ".2f", ".1f", ".2f", ".0e"]))
 
+    if not options.tenfold:
+        return
     for number in range(1, 10):
         (folder / f"{number}.parquet").hardlink_to(folder / "0.parquet")
     many = spark.read.parquet(str(folder / "*.parquet"))
@@ -130,6 +133,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--batch", type=int, default=10_000, help="the peer's batch size")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--tenfold", action="store_true", help="also time ten times the rows")
     options = parser.parse_args()
     options.model = choices[options.model]
     with tempfile.TemporaryDirectory() as folder:

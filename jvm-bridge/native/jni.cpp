@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <mutex>
+#include <utility>
 
 #include "executable.hpp"
 
@@ -35,11 +36,14 @@ public:
             std::vector<Bytes> constants;
             for (size_t i = 2; i < blocks.size(); i += 2)
                 constants.push_back(block(blocks[i], blocks.at(i + 1)));
-            found = std::make_unique<Executable>(store_, std::string(text.data, text.size), constants, 1);
+            const std::string program(text.data, text.size);
+            found = std::make_unique<Executable>(store_, program, constants, 1);
             madvise(data_, size_, MADV_DONTNEED);  // weights that are now packed are not read again
         }
         return *found;
     }
+
+    Store& store() { return *store_; }
 
 private:
     Bytes block(int64_t offset, int64_t size) const {
@@ -82,42 +86,42 @@ std::string text_of(JNIEnv* env, jbyteArray bytes) {
 class Rows {
 public:
     // Each array has room for `capacity` rows, of which `count` from `first` on are wanted.
-    Rows(JNIEnv* env, jobjectArray arrays, const Dims& pass_bytes, int64_t pass_rows, int capacity,
-         int first, int count)
-        : env_(env) {
-        require(std::ssize(pass_bytes) == env->GetArrayLength(arrays), "its ports are not the model's");
+    Rows(JNIEnv* env, Store& store, jobjectArray arrays, const Dims& pass_bytes, int64_t pass_rows,
+         int capacity, int first, int count)
+        : env_(env), store_(store) {
+        const char* mismatch = "its ports are not the model's";
+        require(std::ssize(pass_bytes) == env->GetArrayLength(arrays), mismatch);
         if (env->EnsureLocalCapacity(pass_bytes.size())) throw std::bad_alloc();
+        size_t total = 0;
         for (size_t i = 0; i < pass_bytes.size(); ++i) {
             auto array = static_cast<jbyteArray>(env->GetObjectArrayElement(arrays, i));
-            const int64_t row_bytes = env->GetArrayLength(array) / capacity, size = row_bytes * count;
-            require(row_bytes * pass_rows == pass_bytes[i], "its ports are not the model's");
-            arrays_.push_back({array, jsize(row_bytes * first), Lines(new Line[size / sizeof(Line) + 2])});
-            bytes.push_back({reinterpret_cast<char*>(arrays_.back().memory.get()), size});
+            const int64_t row_bytes = env->GetArrayLength(array) / capacity;
+            require(row_bytes * pass_rows == pass_bytes[i], mismatch);
+            starts_.emplace_back(array, row_bytes * first);
+            bytes.push_back({nullptr, row_bytes * count});
+            total += whole_lines(bytes[i].size);
         }
+        memory_ = store.take_arena(total);  // fresh pages would cost more than the copy
+        char* next = memory_->data();
+        for (Bytes& part : bytes) part.data = std::exchange(next, next + whole_lines(part.size));
     }
+    ~Rows() { store_.give_back(std::move(memory_)); }
 
     // `region` is JNI's function to get or to set a part of an array.
     template <class Region>
     void copy(Region region) {
         for (size_t i = 0; i < bytes.size(); ++i)
-            (env_->*region)(arrays_[i].array, arrays_[i].start, bytes[i].size,
+            (env_->*region)(starts_[i].first, starts_[i].second, bytes[i].size,
                             reinterpret_cast<jbyte*>(bytes[i].data));
     }
 
     std::vector<Bytes> bytes;
 
 private:
-    struct alignas(64) Line {
-        char bytes[64];
-    };
-    using Lines = std::unique_ptr<Line[]>;
-    struct Array {
-        jbyteArray array;
-        jsize start;
-        Lines memory;
-    };
     JNIEnv* env_;
-    std::vector<Array> arrays_;
+    Store& store_;
+    std::vector<std::pair<jbyteArray, jsize>> starts_;
+    std::unique_ptr<Pages> memory_;
 };
 
 }  // namespace
@@ -139,7 +143,8 @@ JNIEXPORT void Java_bigdl_ir_Native_close(JNIEnv*, jclass, jlong model) {
     delete reinterpret_cast<Handle*>(model);
 }
 
-JNIEXPORT jlong Java_bigdl_ir_Native_executable(JNIEnv* env, jclass, jlong model, jlongArray blocks) {
+JNIEXPORT jlong Java_bigdl_ir_Native_executable(JNIEnv* env, jclass, jlong model,
+                                                jlongArray blocks) {
     return guarded(env, [&] {
         Dims numbers(env->GetArrayLength(blocks));
         env->GetLongArrayRegion(blocks, 0, numbers.size(), numbers.data());
@@ -147,17 +152,18 @@ JNIEXPORT jlong Java_bigdl_ir_Native_executable(JNIEnv* env, jclass, jlong model
     });
 }
 
-JNIEXPORT void Java_bigdl_ir_Native_run(JNIEnv* env, jclass, jlong address, jobjectArray inputs,
-                                        jobjectArray outputs, jintArray faults, jint first,
-                                        jint count, jint workers) {
+JNIEXPORT void Java_bigdl_ir_Native_run(JNIEnv* env, jclass, jlong model, jlong address,
+                                        jobjectArray inputs, jobjectArray outputs, jintArray faults,
+                                        jint first, jint count, jint workers) {
     guarded(env, [&] {
         const auto* executable = reinterpret_cast<const Executable*>(address);
         const Program& program = executable->program();
         const int capacity = env->GetArrayLength(faults);
         require(first >= 0 && count > 0 && count <= capacity - first && count % program.rows == 0,
                 "its rows are not the model's");
-        Rows from(env, inputs, program.input_bytes, program.rows, capacity, first, count);
-        Rows to(env, outputs, program.output_bytes, program.rows, capacity, first, count);
+        Store& store = (*reinterpret_cast<Handle*>(model))->store();
+        Rows from(env, store, inputs, program.input_bytes, program.rows, capacity, first, count);
+        Rows to(env, store, outputs, program.output_bytes, program.rows, capacity, first, count);
         std::vector<int32_t> codes(count);
         from.copy(&JNIEnv::GetByteArrayRegion);
         executable->run(from.bytes, to.bytes, codes.data(), 0, count / program.rows, workers);

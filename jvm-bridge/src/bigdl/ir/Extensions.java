@@ -16,12 +16,14 @@ import scala.runtime.BoxedUnit;
 
 /** For {@code spark.sql.extensions}: the operator, and the SQL function {@code bigdl_score}. */
 public final class Extensions implements SparkSessionExtensionsProvider {
+  private static final ExpressionInfo INFO =
+      new ExpressionInfo(Extensions.class.getName(), Scoring.NAME);
+
   @Override
   public BoxedUnit apply(SparkSessionExtensions extensions) {
     extensions.injectPlannerStrategy(session -> new ScoreStrategy());
-    ExpressionInfo info = new ExpressionInfo(Extensions.class.getName(), Scoring.NAME);
     extensions.injectFunction(
-        new Tuple3<>(new FunctionIdentifier(Scoring.NAME), info, Extensions::scoreFile));
+        new Tuple3<>(new FunctionIdentifier(Scoring.NAME), INFO, Extensions::scoreFile));
     return BoxedUnit.UNIT;
   }
 
@@ -33,7 +35,9 @@ public final class Extensions implements SparkSessionExtensionsProvider {
     if (strategies.stream().noneMatch(ScoreStrategy.class::isInstance)) {
       new Extensions().apply(session.extensions());
     }
-    session.extensions().registerFunctions(session.sessionState().functionRegistry());
+    SparkSessionExtensions ours = new SparkSessionExtensions();
+    new Extensions().apply(ours);
+    ours.registerFunctions(session.sessionState().functionRegistry());
   }
 
   private static Expression scoreFile(Seq<Expression> given) {

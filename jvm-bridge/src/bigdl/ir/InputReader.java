@@ -11,7 +11,6 @@ import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.DataTypes;
 import org.apache.spark.sql.types.StructType;
 import org.apache.spark.sql.types.UserDefinedType;
-import org.apache.spark.sql.vectorized.ColumnarArray;
 import org.apache.spark.sql.vectorized.ColumnarBatch;
 import org.apache.spark.unsafe.bitset.BitSetMethods;
 
@@ -124,7 +123,7 @@ final class InputReader {
       if (!allScalars) {
         return columns.length == 1 && readAdjacent(vector, start, rows, tensor);
       }
-      if (!tensor.putAll(i, width, columns[i].numbers, new ColumnarArray(vector, start, rows))) {
+      if (!tensor.putAll(i, width, columns[i].numbers, vector, start, rows)) {
         return false;
       }
     }
@@ -142,8 +141,7 @@ final class InputReader {
         return false;
       }
     }
-    ArrayData values = new ColumnarArray(arrays.arrayData(), offset, rows * width);
-    return tensor.putAll(0, 1, columns[0].numbers, values);
+    return tensor.putAll(0, 1, columns[0].numbers, arrays.arrayData(), offset, rows * width);
   }
 
   private static boolean isSound(InternalRow sparse, ArrayData values) {

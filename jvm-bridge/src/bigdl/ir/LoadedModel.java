@@ -67,7 +67,7 @@ final class LoadedModel {
         executables[i] = Native.executable(handle, program.blocks());
       }
       long start = System.nanoTime();
-      Native.run(executables[i], inputs, outputs, faults, done, rows, workers);
+      Native.run(handle, executables[i], inputs, outputs, faults, done, rows, workers);
       nanoseconds += System.nanoTime() - start;
       for (int end = done + rows; done < end; done++) {
         why[done] = faults[done] == 0 ? null : program.faults().get(faults[done] - 1);

@@ -54,9 +54,9 @@ record ModelFile(
 
   private record SavedProgram(int rows, List<String> blocks, List<String> faults) {}
 
+  static final int HEADER_BYTES = 64;
   private static final byte[] MAGIC = "\u0089BIR\r\n\u001a\n".getBytes(ISO_8859_1);
   private static final int VERSION = 1;
-  private static final int HEADER_BYTES = 64;
   private static final int MAX_MANIFEST_BYTES = 256 << 20;
   private static final int MAX_PASS_ROWS = 1 << 16;
   private static final long MAX_PASS_BYTES = 1 << 30;

@@ -17,6 +17,7 @@ final class Native {
    * arrays have room for the same number of rows.
    */
   static native void run(
+      long model,
       long executable,
       byte[][] inputs,
       byte[][] outputs,

@@ -1,9 +1,11 @@
 package bigdl.ir;
 
 import java.io.IOException;
+import java.io.InputStream;
 import java.net.URI;
 import java.nio.file.Path;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Locale;
@@ -21,7 +23,7 @@ final class Sources {
   /** What may follow a source model's name in that of a file with its weights. */
   private static final String WEIGHTS = "(\\.bin|(\\.onnx)?[._]data|-\\d+\\.params)";
 
-  /** By where the files are, with their sizes and times. */
+  /** By where the files are, with their sizes and times, and the hash in a .bir's header. */
   private static final Map<String, ModelFile> KNOWN = new HashMap<>();
 
   private Sources() {}
@@ -94,6 +96,10 @@ final class Sources {
       text.append(List.of(part.getPath(), part.getLen(), part.getModificationTime()));
       if (part.isDirectory()) {
         text.append(describe(system, List.of(system.listStatus(part.getPath()))));
+      } else if (isCompiled(part.getPath().getName())) {
+        try (InputStream in = system.open(part.getPath())) {
+          text.append(Arrays.toString(in.readNBytes(ModelFile.HEADER_BYTES)));
+        }
       }
     }
     return text.toString();

@@ -1,5 +1,7 @@
 package bigdl.ir;
 
+import java.lang.invoke.MethodHandles;
+import java.lang.invoke.VarHandle;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.FloatBuffer;
@@ -7,10 +9,25 @@ import java.util.Arrays;
 import java.util.List;
 import org.apache.spark.sql.catalyst.expressions.SpecializedGetters;
 import org.apache.spark.sql.catalyst.util.ArrayData;
+import org.apache.spark.sql.execution.vectorized.OnHeapColumnVector;
 import org.apache.spark.sql.execution.vectorized.WritableColumnVector;
+import org.apache.spark.sql.vectorized.ColumnarArray;
 
 /** Rows of an input or output as the core has them. Places are counted in values. */
 final class Tensor {
+  /** A column's own array. Its public methods would allocate a copy of every value. */
+  private static final VarHandle FLOAT_DATA;
+
+  static {
+    try {
+      FLOAT_DATA =
+          MethodHandles.privateLookupIn(OnHeapColumnVector.class, MethodHandles.lookup())
+              .findVarHandle(OnHeapColumnVector.class, "floatData", float[].class);
+    } catch (ReflectiveOperationException error) {
+      throw new IllegalStateException("this release of Spark needs engine='python'", error);
+    }
+  }
+
   private final Port.Type type;
   private final int[] shape;
   private final int width;
@@ -54,14 +71,7 @@ final class Tensor {
   /** The same for all values of an array without nulls, {@code stride} places apart. */
   boolean putAll(int at, int stride, Numbers kind, ArrayData from) {
     if (type == Port.Type.FLOAT32) {
-      float[] values = kind.asFloats(from);
-      if (stride == 1) {
-        floats.put(at, values);
-      } else {
-        for (int i = 0; i < values.length; i++) {
-          floats.put(at + i * stride, values[i]);
-        }
-      }
+      putFloats(at, stride, kind.asFloats(from), 0, from.numElements());
       return true;
     }
     boolean exact = true;
@@ -69,6 +79,26 @@ final class Tensor {
       exact &= put(at + i * stride, kind, from, i);
     }
     return exact;
+  }
+
+  /** The same for a part of a column. */
+  boolean putAll(int at, int stride, Numbers kind, WritableColumnVector from, int start, int count) {
+    boolean bothFloats = type == Port.Type.FLOAT32 && kind.kind() == Numbers.Kind.FLOAT;
+    if (bothFloats && from instanceof OnHeapColumnVector column && !column.hasDictionary()) {
+      putFloats(at, stride, (float[]) FLOAT_DATA.get(column), start, count);
+      return true;
+    }
+    return putAll(at, stride, kind, new ColumnarArray(from, start, count));
+  }
+
+  private void putFloats(int at, int stride, float[] values, int start, int count) {
+    if (stride == 1) {
+      floats.put(at, values, start, count);
+      return;
+    }
+    for (int i = 0; i < count; i++) {
+      floats.put(at + i * stride, values[start + i]);
+    }
   }
 
   void putZeros(int at, int count) {
