@@ -198,7 +198,7 @@ class Engine:
         rows = len(outputs[0])
         if rows == 1:
             return Result(outputs, {0: str(error)})
-        faults = {}
+        faults: dict[int, str] = {}
         for part in (slice(0, rows // 2), slice(rows // 2, rows)):
             result = self.run([x[part] for x in inputs])
             faults |= {part.start + row: reason for row, reason in result.faults.items()}

@@ -60,6 +60,10 @@ class Rewriter(Builder):
     def operands(self, element: IRElement) -> list[Value]:
         return [self.value(name) for name in element.inputs]
 
+    def operand(self, element: IRElement) -> Value:
+        """The first, or only, one."""
+        return self.value(element.inputs[0])
+
     def use_count(self, value: Value) -> int:
         """How many operands and graph outputs read it."""
         return self._uses[value.name]

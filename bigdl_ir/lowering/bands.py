@@ -76,7 +76,7 @@ def _banded(chain: list[Draft]) -> list[Draft]:
     computed: list[list[range]] = []
     held: list[list[range]] = []
     for start in range(0, height, size):
-        new, kept = [range(start, min(start + size, height))], []
+        new, kept = [range(start, min(start + size, height))], list[range]()
         for at in reversed(range(len(chain) - 1)):
             kept.insert(0, _real(chain[at + 1], new[0]))
             done = computed[-1][at].stop if computed else 0

@@ -24,10 +24,10 @@ def _without(drafts: Sequence[Draft], overwritten: bool) -> list[Draft]:
     uses: dict[Memory, _Uses] = {}
     for at, draft in enumerate(drafts):
         for role, x in draft.variables():
-            use = uses.setdefault(x.memory, _Uses(0, at, -1, None))
-            use.count, use.last = use.count + 1, at
+            seen = uses.setdefault(x.memory, _Uses(0, at, -1, None))
+            seen.count, seen.last = seen.count + 1, at
             if role.startswith("dst"):
-                use.last_write, use.writer = at, draft
+                seen.last_write, seen.writer = at, draft
     homes: dict[Memory, tuple[Memory, int]] = {}
 
     def at_home(x: View) -> View:

@@ -56,10 +56,9 @@ _PLAIN_ACTIVATIONS: dict[type[IROperator], Function] = {
 def is_u8_per_tensor(element: IRElement) -> bool:
     """Whether a Quantize or Dequantize has the form that int8 layers read and write."""
     zero_point = element.weights.get("zero_point")
-    plain = len(element.inputs) == 1 and zero_point is not None and zero_point.ndim == 0
-    return (
-        plain and element.weights["zero_point"].dtype == np.uint8 and element.weights["scale"] > 0
-    )
+    if len(element.inputs) > 1 or zero_point is None or zero_point.ndim:
+        return False
+    return zero_point.dtype == np.uint8 and float(element.weights["scale"]) > 0
 
 
 def fuse(graph: IRGraph) -> list[Node]:

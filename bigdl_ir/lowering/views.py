@@ -44,7 +44,7 @@ class View:
         """A constant. A transposed or broadcast array is not copied."""
         stored = array[(..., *(slice(None if step else 1) for step in array.strides))]
         order = sorted(range(array.ndim), key=lambda axis: -abs(stored.strides[axis]))
-        flat = np.require(stored.transpose(order), requirements="CA").reshape(-1)
+        flat = np.require(stored.transpose(order), requirements=["C", "A"]).reshape(-1)
         memory = Memory("constant", flat.nbytes, array=flat, key=key)
         view = View(memory, array.dtype, stored.shape, dense_strides(stored.shape, order))
         return view.broadcast(array.shape)

@@ -62,7 +62,7 @@ def recognize_activation(element: IRElement, g: Rewriter) -> Replacement:
 def recognize_mish(element: IRElement, g: Rewriter) -> Replacement:
     for x, gate in orders(g, element):
         tanh = g.made_by(gate, ops.Tanh)
-        softplus = tanh and g.made_by(*g.operands(tanh), ops.Softplus)
+        softplus = tanh and g.made_by(g.operand(tanh), ops.Softplus)
         if softplus and softplus.inputs == (x.name,):
             return IRElement(element.name, ops.Mish(), (x.name,))
     return None

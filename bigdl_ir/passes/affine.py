@@ -69,7 +69,7 @@ def _scaled(weight: Array, scale: Array, groups: int = 0) -> Array:
 @rule(*_AFFINE)
 def fold_into_layer_before(element: IRElement, g: Rewriter) -> Replacement:
     x = _operand(g, element)
-    layer = x and g.only_for(x, ops.Conv, ops.ConvTranspose, ops.Linear, ops.LayerNorm)
+    layer = g.only_for(x, ops.Conv, ops.ConvTranspose, ops.Linear, ops.LayerNorm) if x else None
     if x is None or layer is None or len(layer.inputs) > 1:
         return None
     affine = _affine(g, element, _channel_axis(layer, x.type.rank))
@@ -108,7 +108,7 @@ def fold_pixel_normalization(conv: IRElement, g: Rewriter) -> Replacement:
         return None
     weight = conv.weights["weight"]
     weights = {**conv.weights, "weight": _scaled(weight, scale, groups=1)}
-    if not np.any(op.pads):
+    if not any(map(any, op.pads)):
         weights["bias"] = weights.get("bias", 0) + weight.sum(tuple(range(2, weight.ndim))) @ shift
     elif steps == 1 and (scale == 1).all():
         return None

@@ -34,7 +34,7 @@ def recognize_attention(element: IRElement, g: Rewriter) -> Replacement:
     softmax = g.made_by(zeroed or weights, ops.Softmax)
     if softmax is None or softmax.op != ops.Softmax((rank - 1,)) or rank not in (3, 4):
         return None
-    if g.use_count(weights) > 1 or not (scores := _scores(g, *g.operands(softmax), _MAX_MASKS)):
+    if g.use_count(weights) > 1 or not (scores := _scores(g, g.operand(softmax), _MAX_MASKS)):
         return None
     k = g.add(ops.Transpose((*range(rank - 2), rank - 1, rank - 2)), scores.keys_transposed)
     operands = [scores.q, k, v]
@@ -64,7 +64,7 @@ def _without_nan_guard(g: Rewriter, value: Value) -> Value | None:
 
 def _unscaled(g: Rewriter, value: Value) -> tuple[Value, float]:
     element = g.only_for(value, ops.Mul, ops.Div)
-    found = element and with_scalar(g, element)
+    found = with_scalar(g, element) if element else None
     if element is None or found is None or not found[1]:
         return value, 1
     return found[0], found[1] if isinstance(element.op, ops.Mul) else 1 / found[1]

@@ -13,8 +13,8 @@ def recognize_layer_norm(element: IRElement, g: Rewriter) -> Replacement:
                 continue
             [other] = g.operands(inverse)
         x, root = _uncentred(g, centred), g.made_by(other, ops.Sqrt)
-        padded = root and g.made_by(*g.operands(root), ops.Add)
-        found = padded and with_scalar(g, padded)
+        padded = root and g.made_by(g.operand(root), ops.Add)
+        found = with_scalar(g, padded) if padded else None
         if x is None or found is None:
             continue
         variance, epsilon = found

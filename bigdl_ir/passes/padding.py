@@ -26,7 +26,7 @@ def merge_zero_padding(element: IRElement, g: Rewriter) -> Replacement:
         real_cell = window.spans == window.kernel and all(
             at_most(p, k - 1) for pair, k in zip(pads, window.kernel, strict=True) for p in pair
         )
-        if not real_cell or not g.made_by(*g.operands(pad), ops.Relu):
+        if not real_cell or not g.made_by(g.operand(pad), ops.Relu):
             return None
     return replace(element, op=replace(op, pads=pads), inputs=pad.inputs)
 

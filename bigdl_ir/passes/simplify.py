@@ -3,8 +3,6 @@
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from bigdl_ir.ir import IRElement, Value, ops
 from bigdl_ir.ir.rewrite import Replacement, Rewriter, rule
 from bigdl_ir.passes.matching import with_constant, with_scalar
@@ -32,14 +30,14 @@ def drop_neutral_operand(element: IRElement, g: Rewriter) -> Replacement:
 
 @rule(ops.Reshape)
 def merge_reshapes(element: IRElement, g: Rewriter) -> Replacement:
-    inner = g.made_by(*g.operands(element), ops.Reshape)
+    inner = g.made_by(g.operand(element), ops.Reshape)
     return inner and replace(element, inputs=inner.inputs)
 
 
 @rule(ops.Reshape)
 def transpose_matrices_in_place(element: IRElement, g: Rewriter) -> Replacement:
     """Exporters flatten the leading axes to swap the last two, and then restore them."""
-    swap = g.made_by(*g.operands(element), ops.Transpose)
+    swap = g.made_by(g.operand(element), ops.Transpose)
     if swap is None or swap.op != ops.Transpose((0, 2, 1)):
         return None
     [flat] = g.operands(swap)
@@ -88,7 +86,7 @@ def _bounds(element: IRElement) -> tuple[float, float]:
 def merge_clips(element: IRElement, g: Rewriter) -> Replacement:
     if element.op == ops.Clip(0, math.inf):
         return replace(element, op=ops.Relu())
-    inner = g.only_for(*g.operands(element), ops.Clip, ops.Relu)
+    inner = g.only_for(g.operand(element), ops.Clip, ops.Relu)
     if inner is None or inner.op == element.op:
         return inner and g.value(inner.name)
     lows, highs = zip(_bounds(inner), _bounds(element), strict=True)
@@ -108,7 +106,7 @@ def whole_window_as_mean(element: IRElement, g: Rewriter) -> Replacement:
     [x], op = g.operands(element), element.op
     assert isinstance(op, ops.AvgPool)
     window = op.padded_window()
-    if op.kernel != x.type.shape[2:] or window.spans != op.kernel or np.any(window.pads):
+    if op.kernel != x.type.shape[2:] or window.spans != op.kernel or any(map(any, window.pads)):
         return None
     return replace(element, op=ops.Reduce("mean", tuple(range(2, x.type.rank)), keepdims=True))
 

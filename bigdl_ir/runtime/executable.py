@@ -69,4 +69,4 @@ def _array_at(address: int, x: Operand) -> NDArray[Any]:
     steps = [stride * x.dtype.itemsize for stride in x.strides]
     span = x.dtype.itemsize + sum((n - 1) * step for n, step in zip(x.dims, steps, strict=True))
     memory = (ctypes.c_char * span).from_address(address)
-    return np.ndarray(x.dims, x.dtype, memory, strides=steps)
+    return np.ndarray(x.dims, x.dtype, memoryview(memory), strides=steps)

@@ -94,8 +94,9 @@ class Softmax(IROperator):
     def reference(self, x: Array) -> Array:
         shifted = x - x.max(self.axes, keepdims=True, initial=-np.inf)
         powers = np.exp(shifted)
-        sums = powers.sum(self.axes, keepdims=True)
-        return np.asarray(shifted - np.log(sums) if self.log else powers / sums)
+        if not self.log:
+            return np.asarray(powers / powers.sum(self.axes, keepdims=True))
+        return np.asarray(shifted - np.log(powers.sum(self.axes, np.float64, keepdims=True)))
 
     def axis_through(
         self, operand: int, axis: int, inputs: Sequence[TensorType], output: int

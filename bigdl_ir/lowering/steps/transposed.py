@@ -27,7 +27,7 @@ def lower_conv_transpose(e: Emitter, node: Node, op: ops.ConvTranspose) -> View 
     full = [(n - 1) * stride + span for n, stride, span in axes]
     dims = static(e.result(node).shape)
     y = View.fresh((*dims[:2], *full), FLOAT, order)
-    operands = {
+    operands: dict[str, View | None] = {
         "src": e.dense(x, order),
         "weights": e.weight(
             element, "swapped", lambda: np.array(grouped[0] if op.groups == 1 else grouped)
@@ -40,7 +40,7 @@ def lower_conv_transpose(e: Emitter, node: Node, op: ops.ConvTranspose) -> View 
     short = [max(0, p + n - size) for p, n, size in zip(starts, dims[2:], full, strict=True)]
     if not any(short):
         operands["bias"] = bias
-    e.step("deconvolution", operands, split={"src": 0, "dst": 0}, flops=flops, **unpadded)
+    e.step("deconvolution", operands, (), split={"src": 0, "dst": 0}, flops=flops, **unpadded)
     if any(short):
         y = pad(e, y, [(0, 0), (0, 0), *((0, n) for n in short)], 0)
         y = e.map("add", y, bias.flat(bias.size, *(1,) * len(full))) if bias else y
