@@ -42,7 +42,7 @@ class GatherElements(IROperator):
         return TensorType(indices.shape, x.dtype)
 
     def places(self, x: Array, indices: Array) -> tuple[Array, ...]:
-        places = list(np.indices(indices.shape, sparse=True))
+        places: list[Array] = list(np.indices(indices.shape, sparse=True))
         places[self.axis] = _within(indices, x.shape[self.axis])
         return tuple(places)
 
