@@ -48,7 +48,7 @@ def sink_transpose(element: IRElement, r: Rewriter) -> Replacement:
     if not all(moved):
         return None
     op = _for_channels_first(element.op, rank)
-    return channels_last(r, r.add(op, *filter(None, moved), **element.weights))
+    return channels_last(r, r.add(op, *filter(None, moved), name="", **element.weights))
 
 
 @rule(ops.Reduce)

@@ -1,5 +1,7 @@
 """Operators that move elements, and arithmetic on shapes."""
 
+from typing import Any
+
 import numpy as np
 
 from bigdl_ir.errors import UnsupportedError
@@ -177,7 +179,8 @@ def scatter_update(
     if old is None or new is None:
         raise UnsupportedError("it is supported only on constants and shapes")
     result = old.astype(np.result_type(old, new))
-    result[(*(slice(None),) * along, array_of(b, indices, "indices"))] = new
+    places: tuple[Any, ...] = (*(slice(None),) * along, array_of(b, indices, "indices"))
+    result[places] = new
     return like(b, x, result)
 
 

@@ -1,7 +1,9 @@
 """Interpolate."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +34,7 @@ _COORDINATES = {
         "align_corners",
     )
 }
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,
@@ -68,7 +70,9 @@ def interpolate(
     x = twins.pad(b, x, list(zip(*edges, strict=False))[: x.type.rank], "constant", 0)
     along = axes_of(b, axes, x.type.rank) if axes else range(x.type.rank)
     by_scales = node.choice("shape_calculation_mode", {"sizes": False, "scales": True})
-    given = array_of(b, target, "scales").tolist() if by_scales else sizes_of(b, target, "sizes")
+    given: Any = (
+        array_of(b, target, "scales").tolist() if by_scales else sizes_of(b, target, "sizes")
+    )
     for axis, wanted in zip(along, given, strict=True):
         before = x.type.shape[axis]
         size = _scaled(before, wanted) if by_scales else wanted

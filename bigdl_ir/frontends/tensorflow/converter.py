@@ -92,7 +92,7 @@ class Converter:
         # The operands tell their own number and types.
         source.ignore("N", *(name for name, value in node.attributes.items() if _is_type(value)))
         before = b.element_count
-        results = self._registry.convert(b, source, operands)
+        results: list[Any] = self._registry.convert(b, source, operands)
         listed = sum(len(result) for result in results if isinstance(result, tuple))
         self._library.spend(max(b.element_count - before - _USUAL_ELEMENTS, 0) + listed // 256)
         unnamed = len(results) > 1 and self._depth and node.op not in RESULT_NAMES
