@@ -21,7 +21,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark import BarrierTaskContext
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, FloatType, IntegerType
 from tabulate import tabulate
 
@@ -29,6 +28,7 @@ import bigdl_ir as bi
 from benchmarks import harness, models
 from benchmarks import spark_peers as peers
 from bigdl_ir.spark import Predictor
+from bigdl_ir.spark.shipping import model_file
 
 #: Gives a DataFrame whose column "y" is the answer.
 Query: TypeAlias = Callable[[DataFrame], DataFrame]
@@ -168,6 +168,13 @@ def memory_of(pid: int) -> dict[str, float]:
     return {"peak": sizes["VmHWM"], "own": sizes["Private_Clean"] + sizes["Private_Dirty"]}
 
 
+def descendants(pid: int) -> Iterator[int]:
+    for children in Path(f"/proc/{pid}/task").glob("*/children"):
+        for child in map(int, children.read_text().split()):
+            yield child
+            yield from descendants(child)
+
+
 def on_both_workers(spark: SparkSession, function: Callable[[], Any]) -> list[Any]:
     def task(_: Iterator[int]) -> list[Any]:
         BarrierTaskContext.get().barrier()
@@ -184,18 +191,16 @@ def memory(options: argparse.Namespace, folder: Path) -> None:
     spark.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", 25)
     on_both_workers(spark, dict)
 
-    @F.arrow_udf("int")
-    def worker(column: pa.Array) -> pa.Array:
-        return pa.array([os.getpid()] * len(column), pa.int32())
-
     def after(model: bi.Model, column: Any) -> list[float]:
-        df = ours(model)(stored(spark, column, folder, 2))
-        pids = {pid for (pid,) in df.select(worker(F.isnull("y"))).collect()}
-        assert len(pids) == 2, "each task needs an executor of its own"
+        run(ours(model), stored(spark, column, folder, 2))
+        name = model_file(model).name
+        pids = [p for p in descendants(os.getpid()) if name in Path(f"/proc/{p}/maps").read_text()]
+        assert len(pids) == 2, f"two workers should hold the model, not {len(pids)}"
         return [max(memory_of(pid)[kind] for pid in pids) for kind in ("peak", "own")]
 
     b = bi.Builder()
-    tiny = b.build(b.add(bi.ops.Reduce("mean", (2, 3)), b.input("x", (None, 3, 224, 224))))
+    colour = b.add(bi.ops.Reduce("mean", (2, 3)), b.input("x", (None, 3, 224, 224)))
+    tiny = b.build(b.add(bi.ops.Linear(), colour, weight=np.eye(3)))
     model = resnet()
     rows = [
         ["no weights, 50 photos", *after(bi.compile(tiny, preprocess=bi.Image()), encoded[:50])]
@@ -219,6 +224,7 @@ def main() -> None:
         parser.error(f"{options.part} needs --photos")
     with tempfile.TemporaryDirectory() as folder:
         parts[options.part](options, Path(folder))
+        SparkSession.active().stop()
 
 
 if __name__ == "__main__":
