@@ -53,7 +53,7 @@ class Judge:
         self._batches, self._head, self._threads = batches, head, threads
         self._metric, self._labels = metric, None
         self.fp32 = [batch.outputs for batch in batches]
-        kind = head and head.kind
+        kind = head.kind if head else None
         if labels is not None:
             self._labels = labels[np.concatenate([batch.places for batch in batches])]
         if metric:
@@ -91,8 +91,9 @@ class Judge:
         if not self._metric:
             worst = max(verdicts, key=lambda verdict: verdict.bound)
             return Verdict(worst.measure, worst.loss, worst.bound, tuple(notes))
-        score = self._score(self._metric, outputs)
-        loss = (self._baseline - score) * self._direction / (abs(self._baseline) or 1)
+        score = _score(self._metric, self._truth, self._predict(outputs))
+        fall = (self._baseline - score) / (abs(self._baseline) or 1)
+        loss = fall * self._direction if self._direction else abs(fall)
         loss = float(np.nan_to_num(loss, nan=np.inf))
         subject = self._name.removesuffix(" lost")
         notes.insert(0, f"The {subject} is {score:.4g}, where fp32's is {self._baseline:.4g}.")
@@ -104,23 +105,15 @@ class Judge:
         return Verdict(f"share of fp32's {self._name}", loss, bound, tuple(notes))
 
     def _take_baseline(self, metric: Metric) -> None:
-        self._truth = self._predict(self.fp32) if self._labels is None else self._labels
-        self._baseline = self._score(metric, self.fp32)
+        predicted = self._predict(self.fp32)
+        self._truth = predicted if self._labels is None else self._labels
+        self._baseline = _score(metric, self._truth, predicted)
         if not np.isfinite(self._baseline):
             raise InputError(f"the metric gives {self._baseline} for the fp32 model")
         # Predictions for the wrong rows are worse, which tells a score from an error.
-        rng = np.random.default_rng(0)
-        shuffled = [[_shuffled(y, rng) for y in batch] for batch in self.fp32]
-        is_error = self._score(metric, shuffled) > self._baseline
-        self._direction = -1 if is_error else 1
-
-    def _score(self, metric: Metric, outputs: Outputs) -> float:
-        score = np.asarray(metric(self._truth, self._predict(outputs)))
-        if score.size != 1 or score.dtype.kind not in "fiub":
-            raise InputError(
-                f"the metric must give one number, got {score.dtype}{list(score.shape)}"
-            )
-        return float(score.item())
+        # Where they do not, any change counts as a loss.
+        wrong = [_score(metric, self._truth, _shuffled(predicted, seed)) for seed in range(8)]
+        self._direction = (max(wrong) < self._baseline) - (min(wrong) > self._baseline)
 
     def _measured(self, outputs: Outputs) -> Outputs:
         """Batches of outputs, turned into each output's batches."""
@@ -150,15 +143,28 @@ def harm(candidate: IRGraph, batches: Sequence[Batch], threads: int | None) -> f
     return total
 
 
-def _shuffled(y: Array, rng: np.random.Generator) -> Array:
-    return rng.permutation(y) if y.ndim else y
+def _score(metric: Metric, expected: Any, predicted: Any) -> float:
+    score = np.asarray(metric(expected, predicted))
+    if score.size != 1 or score.dtype.kind not in "fiub":
+        raise InputError(f"the metric must give one number, got {score.dtype}{list(score.shape)}")
+    return float(score.item())
+
+
+def _shuffled(rows: Any, seed: int) -> Any:
+    """Predictions in another order, in which each row keeps its shape."""
+    if isinstance(rows, tuple):
+        return tuple(_shuffled(part, seed) for part in rows)
+    order = np.random.default_rng(seed).permutation(len(rows))
+    if isinstance(rows, np.ndarray):
+        return rows[order]
+    return [np.resize(rows[other], row.shape) for row, other in zip(rows, order, strict=True)]
 
 
 def _joined(batches: Sequence[Array]) -> Any:
     """One array, or a list of rows if their shapes differ."""
     if len({y.shape[1:] for y in batches}) > 1:
         return [row for y in batches for row in y]
-    return np.concatenate(batches)
+    return np.concatenate([np.atleast_1d(y) for y in batches])
 
 
 def _agreement(expected: Sequence[Array], actual: Sequence[Array], axis: int) -> float:

@@ -131,7 +131,7 @@ def best_bounds(extent: Extent, importance: Array) -> tuple[float, float]:
 
 
 def never_negative(graph: IRGraph, value: str) -> bool:
-    pending, seen = [value], set()
+    pending, seen = [value], {value}
     while pending:
         element = graph.producers.get(pending.pop())
         op = element and element.op

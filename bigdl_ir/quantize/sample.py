@@ -11,7 +11,7 @@ import numpy as np
 
 from bigdl_ir.engine import Engine
 from bigdl_ir.errors import InputError
-from bigdl_ir.ir import Array, IRGraph
+from bigdl_ir.ir import BATCH, Array, IRGraph
 from bigdl_ir.ir.dims import symbols_of
 from bigdl_ir.ir.ports import bind_sizes
 from bigdl_ir.ir.types import static
@@ -107,7 +107,7 @@ def rows_in(inputs: Sequence[Array]) -> int:
 
 
 def _rows_with_nan(outputs: Sequence[Array]) -> dict[int, str]:
-    rows = (np.isnan(y).reshape(len(y), -1).any(1).nonzero()[0] for y in outputs)
+    rows = (np.flatnonzero(np.isnan(y).reshape(len(y), -1).any(1)) for y in outputs)
     return {int(row): "the model gives NaN for it" for found in rows for row in found}
 
 
@@ -117,7 +117,7 @@ def _bytes(sized: IRGraph, values: Iterable[str]) -> int:
 
 
 def _one_row(graph: IRGraph, batch: Batch) -> IRGraph:
-    return graph.specialized({**sizes_of(graph, batch.inputs), "batch": 1})
+    return graph.specialized(sizes_of(graph, [x[:1] for x in batch.inputs]))
 
 
 def _affordable_rows(one_row: IRGraph) -> int:
@@ -148,6 +148,7 @@ def _regrouped(
         inputs = [np.concatenate(x) for x in zip(*(part.inputs for part in parts), strict=True)]
         joined = Batch(inputs, [], np.concatenate([part.places for part in parts]))
         step = max(1, BATCH_BYTES // _bytes(_one_row(graph, joined), varying))
+        step = step if graph.inputs[0].shape[0] == BATCH else 1  # an export for one row
         order = rng.permutation(len(joined))
         regrouped += [joined.take(order[i : i + step]) for i in range(0, len(order), step)]
     return [regrouped[i] for i in rng.permutation(len(regrouped))]

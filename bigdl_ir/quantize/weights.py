@@ -7,6 +7,7 @@ silently. So such a pair of weights never sums to more than 128, and every CPU g
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import ceil
+from typing import Any
 
 import numpy as np
 
@@ -117,7 +118,8 @@ def _patches(layer: IRElement, x: Array, most: int, rng: np.random.Generator) ->
         taps = [x.reshape(-1, x.shape[-1]).T]
     total = taps[0][0].size
     places = np.unravel_index(rng.choice(total, min(most, total), False), taps[0].shape[1:])
-    return np.stack([tap[:, *places] for tap in taps], 1)
+    cells: tuple[Any, ...] = (slice(None), *places)
+    return np.stack([tap[cells] for tap in taps], 1)
 
 
 def _positive(scale: Array) -> Array:

@@ -93,6 +93,24 @@ def test_a_metric_may_be_a_score_or_an_error(metric, labelled):
     assert precisions(model)["fc2"] == "fp32" and "int8" in precisions(model).values()
 
 
+def test_a_metric_that_hides_its_direction_may_not_move_either_way():
+    for sign in (1, -1):
+        model = int8(
+            fragile(), X, metric=lambda _, y, sign=sign: sign * np.sort(y.ravel()).std(dtype=float)
+        )
+        assert precisions(model)["fc2"] == "fp32"
+
+
+def test_an_export_that_takes_one_row_at_a_time_is_calibrated_and_judged():
+    b = bi.Builder()
+    x = b.add(ops.Linear(), b.input("x", (1, 32)), name="fc", weight=weight(16, 32))
+    graph = b.build(b.add(ops.Reduce("max", (0,), keepdims=True), x))
+    model = int8(graph, X[:120], metric=mean_squared_error)
+    assert precisions(model) == {"fc": "int8"} and model.quantization.judged_rows == 60
+    assert model.quantization.loss > 0
+    assert error(model.predict(X), X @ weight(16, 32).T) < 0.03
+
+
 def test_a_metric_sees_only_rows_that_calibration_did_not_and_judges_alone():
     seen = set()
 
