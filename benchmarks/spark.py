@@ -188,7 +188,7 @@ def on_both_workers(spark: SparkSession, function: Callable[[], Any]) -> list[An
 def memory(options: argparse.Namespace, folder: Path) -> None:
     encoded = models.photos(options.photos)[0]
     spark = start("local-cluster[2,1,1024]", one_core=False)
-    spark.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", 25)
+    spark.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", 16)
     on_both_workers(spark, dict)
 
     def after(model: bi.Model, column: Any) -> list[float]:
@@ -203,9 +203,9 @@ def memory(options: argparse.Namespace, folder: Path) -> None:
     tiny = b.build(b.add(bi.ops.Linear(), colour, weight=np.eye(3)))
     model = resnet()
     rows = [
-        ["no weights, 50 photos", *after(bi.compile(tiny, preprocess=bi.Image()), encoded[:50])]
+        ["no weights, 32 photos", *after(bi.compile(tiny, preprocess=bi.Image()), encoded[:32])]
     ]
-    rows += [[f"ResNet-50, {n} photos", *after(model, encoded[:n])] for n in (50, 500)]
+    rows += [[f"ResNet-50, {n} photos", *after(model, encoded[:n])] for n in (32, 320)]
     print(tabulate(rows, ["each worker", "peak MiB", "unshared MiB"], "github", floatfmt=".0f"))
     weights = sum(w.nbytes for element in model.graph.elements for w in element.weights.values())
     print(f"weights: {weights / 2**20:.0f} MiB;", *re.findall(".*activations.*", model.explain()))

@@ -36,7 +36,8 @@ def compile(
     ranges = (stored_ranges(graph) or None) if calibration is None else None
     for step in (preprocess, postprocess):
         graph = graph if step is None else step.attach(graph)
-    model = Model(optimize(graph), preprocess, postprocess, threads=threads)
+    graph = optimize(graph)  # frees the weights that were folded
+    model = Model(graph, preprocess, postprocess, threads=threads)
     if preprocess is not None and model.engine.obstacle:
         raise UnsupportedError(
             f"{type(preprocess).__name__} needs a model that keeps its rows apart, "
