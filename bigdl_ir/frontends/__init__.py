@@ -1,5 +1,6 @@
 """Model files and modules to IRGraph. Each format is a package with `read(source, options)`."""
 
+import gc
 import importlib
 import os
 from collections.abc import Mapping, Sequence
@@ -30,6 +31,7 @@ _FORMAT_OF_PACKAGE = {
     "onnx": "onnx",
     "openvino": "openvino",
 }
+_LARGE_BYTES = 1 << 24
 _PICKLES = (".pt", ".pth", ".pkl", ".ckpt")
 
 
@@ -55,7 +57,7 @@ def load(
     with located(place):
         try:
             frontend = importlib.import_module(f"{__name__}.{format_name}")
-            return free_batch(frontend.read(source, options))
+            graph = frontend.read(source, options)
         except ModuleNotFoundError as error:
             raise UnsupportedError(
                 f"reading it needs the package {error.name}; "
@@ -63,6 +65,9 @@ def load(
             ) from error
         except OSError as error:
             raise ModelFileError(f"it cannot be read: {error}") from error
+    if sum(w.nbytes for e in graph.elements for w in e.weights.values()) > _LARGE_BYTES:
+        gc.collect()  # a reader's cycles hold the parsed file, a second copy of the weights
+    return free_batch(graph)
 
 
 def _format_of_path(path: Path) -> str:

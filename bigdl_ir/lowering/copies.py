@@ -63,8 +63,10 @@ def _redirect(writer: Draft | None, src: View, dst: View) -> bool:
         if target is None or written.size != src.size:
             return False
         dst = target
-    vectors = {"winograd": 1, "gather": 2}.get(writer.kind)
-    if vectors is not None and dst.strides[vectors] != 1:
+    # Each works on vectors along one axis, which must stay without gaps.
+    long_axes = [axis for axis in written.order if written.dims[axis] > 1]
+    vectors = {"winograd": [1], "gather": [2], "map": long_axes[-1:]}[writer.kind]
+    if any(dst.strides[axis] != 1 for axis in vectors):
         return False
     writer.operands["dst"] = dst
     return True
