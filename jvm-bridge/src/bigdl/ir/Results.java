@@ -6,7 +6,7 @@ import org.apache.spark.sql.execution.vectorized.OnHeapColumnVector;
 import org.apache.spark.sql.execution.vectorized.WritableColumnVector;
 import org.apache.spark.sql.vectorized.ColumnVector;
 
-/** A model's outputs and the reasons for its bad rows, as a column of struct&lt;value, error&gt;. */
+/** A model's outputs and its bad rows' reasons, as a column of struct&lt;value, error&gt;. */
 final class Results {
   private final Tensor[] outputs;
   private final WritableColumnVector column;
