@@ -12,7 +12,7 @@ from support.small_models import assert_close
 import bigdl_ir as bi
 from bigdl_ir.spark import Predictor
 
-pytestmark = [pytest.mark.spark35, pytest.mark.spark40]
+pytestmark = pytest.mark.spark40
 NAN = float("nan")
 ROW = [1.0, -2.0, 3.0, 0.5]
 
