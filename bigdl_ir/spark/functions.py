@@ -45,9 +45,17 @@ def one_of(name: str, choices: Sequence[str], value: str) -> str:
 
 
 def scored(
-    session: SparkSession, scorer: TableScorer, columns: Sequence[Column], engine: str
+    session: SparkSession,
+    scorer: TableScorer,
+    columns: Sequence[Column],
+    engine: str,
+    output_type: str,
 ) -> tuple[Column, EngineChoice]:
-    """struct<value, error> for each row, and the engine that computes it."""
+    """struct<value, error> for each row, and the engine that computes it.
+
+    For a scalar, Python workers send the bare number: Spark is slow to convert short arrays.
+    """
+    check_output_type(scorer, output_type)
     choice = EngineChoice("python", "engine='python' was asked for")
     if engine != "python":
         try:
@@ -59,7 +67,7 @@ def scored(
             choice = EngineChoice("python", str(error))
     _log.info("scoring with the %s engine: %s", *choice)
     if choice.engine == "python":
-        result = _udf(session, scorer, None)(*_arguments(columns))
+        result = _udf(session, scorer, None, scalar=output_type == "scalar")(*_arguments(columns))
     return result, choice
 
 
@@ -77,10 +85,9 @@ def spares_expensive_columns(session: SparkSession) -> bool:
     return session.conf.isModifiable(setting) and session.conf.get(setting) == "true"
 
 
-def shaped(value: Column, scorer: TableScorer, output_type: str) -> Column:
+def shaped(value: Column, scorer: TableScorer, output_type: str, engine: str) -> Column:
     """The value as an ML vector or a scalar, if that was asked for."""
-    check_output_type(scorer, output_type)
-    if output_type == "auto":
+    if output_type == "auto" or (output_type, engine) == ("scalar", "python"):
         return value
     [output] = scorer.model.no_rows()
     flat = value if output.ndim > 1 else F.array(value)
@@ -139,9 +146,11 @@ class ModelFunction:
         session = SparkSession.active()
         if not self.deterministic:  # then each mention of a UDF is another run
             value = self._bare(scorer).asNondeterministic()(*_arguments(arguments))
-            return shaped(value, scorer, self._output_type)
-        result, self.engine_choice = scored(session, scorer, arguments, self._engine)
-        value = shaped(result["value"], scorer, self._output_type)
+            return shaped(value, scorer, self._output_type, "python")
+        result, self.engine_choice = scored(
+            session, scorer, arguments, self._engine, self._output_type
+        )
+        value = shaped(result["value"], scorer, self._output_type, self.engine_choice.engine)
         raises = self._on_error == "raise"
         failure = F.raise_error(F.concat(result["error"], F.lit(WAY_OUT))) if raises else None
         return F.when(has_reason(result), failure).otherwise(value).alias("prediction")
@@ -174,14 +183,14 @@ class ModelFunction:
         if self._engine == "jvm":
             raise UnsupportedError(f"engine='jvm' cannot serve: {reason}")
         self.engine_choice = EngineChoice("python", reason)
-        return _udf(SparkSession.active(), scorer, self._on_error)
+        return _udf(SparkSession.active(), scorer, self._on_error, self._output_type == "scalar")
 
 
-def _udf(session: SparkSession, scorer: TableScorer, on_error: str | None) -> Any:
+def _udf(session: SparkSession, scorer: TableScorer, on_error: str | None, scalar: bool) -> Any:
     model = scorer.model
     operators = {type(e.op) for e in model.graph.elements if e.op.kind().startswith("user.")}
     own = tuple(sorted(operators, key=lambda kind: kind.__name__))
-    job = Job(ship(session, model), scorer.counts, own, model.threads, on_error)
+    job = Job(ship(session, model), scorer.counts, own, model.threads, on_error, scalar)
 
     def on_arrow(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
         return job.on_arrow(batches)
@@ -190,7 +199,7 @@ def _udf(session: SparkSession, scorer: TableScorer, on_error: str | None) -> An
         return job.on_pandas(batches)
 
     on_arrow.__name__ = on_pandas.__name__ = _PYTHON_NAME
-    type_ = from_arrow_type(scorer.value_type if on_error else scorer.result_type)
+    type_ = from_arrow_type(job.packed(pa.array([], scorer.result_type)).type)
     make: Any = F.arrow_udf if _HAS_ARROW_UDF else F.pandas_udf
     return make(on_arrow if _HAS_ARROW_UDF else on_pandas, type_)
 

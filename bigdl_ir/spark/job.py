@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark import SparkFiles, TaskContext
 
 from bigdl_ir.errors import InputError
@@ -31,6 +32,8 @@ class Job:
     threads: int | None
     #: None gives struct<value, error>; "raise" and "null" give the bare value.
     on_error: str | None = None
+    #: Whether to take a row's one number out of its arrays.
+    scalar: bool = False
 
     def on_arrow(self, batches: Iterator[Any]) -> Iterator[pa.Array]:
         for batch in batches:
@@ -48,11 +51,20 @@ class Job:
         context = TaskContext.get()
         model = _model(self.file, self.threads or (context and context.cpus()), self.operators)
         groups = self.groups or groups_of(model, len(columns))
-        for result in _scorer(model, groups).score(columns):
-            values, errors = result.flatten()
-            if self.on_error == "raise" and errors.null_count < len(errors):
-                raise InputError(errors.drop_null()[0].as_py() + WAY_OUT)
-            yield values if self.on_error else result
+        return map(self.packed, _scorer(model, groups).score(columns))
+
+    def packed(self, result: pa.StructArray) -> pa.Array:
+        """What goes back to Spark for a struct<value, error>."""
+        values, errors = result.flatten()
+        if self.on_error == "raise" and errors.null_count < len(errors):
+            raise InputError(errors.drop_null()[0].as_py() + WAY_OUT)
+        while (
+            self.scalar and pa.types.is_nested(values.type) and not pa.types.is_struct(values.type)
+        ):
+            values = pc.list_element(values, 0)
+        if self.on_error:
+            return values
+        return pa.StructArray.from_arrays([values, errors], [field.name for field in result.type])
 
 
 def groups_of(model: Model, arguments: int) -> tuple[int, ...]:

@@ -104,8 +104,9 @@ class Predictor(Transformer, HasOutputCol, MLReadable["Predictor"], MLWritable):
         columns, types = resolve(dataset, names)
         scorer = TableScorer(self.model, [len(group) for group in groups])
         scorer.check(map(arrow_field, names, types))
+        output_type = self.getOrDefault(self.outputType)
         result, self.engine_choice = functions.scored(
-            dataset.sparkSession, scorer, columns, self.getOrDefault(self.engine)
+            dataset.sparkSession, scorer, columns, self.getOrDefault(self.engine), output_type
         )
         once = f"bigdl_ir_{uuid.uuid4().hex}"
         if not functions.spares_expensive_columns(dataset.sparkSession):
@@ -113,7 +114,7 @@ class Predictor(Transformer, HasOutputCol, MLReadable["Predictor"], MLWritable):
             dataset = dataset.select("*", F.explode(F.array(result)).alias(once))
             result = named(once)
         bad = functions.has_reason(result)
-        value = functions.shaped(result["value"], scorer, self.getOrDefault(self.outputType))
+        value = functions.shaped(result["value"], scorer, output_type, self.engine_choice.engine)
         added = {output: F.when(bad, None).otherwise(value), error: F.when(bad, result["error"])}
         return dataset.withColumns(added).drop(once)
 

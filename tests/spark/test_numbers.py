@@ -126,6 +126,7 @@ def test_columns_named_as_the_inputs_may_come_in_any_order(score):
     assert_close(value.vector, models.recommender_answer(7, ROW)[0])
 
 
+@pytest.mark.spark35
 def test_output_as_a_scalar(score):
     model = bi.compile(models.recommender(), outputs=["score"])
     rows = [(7, ROW), (99, ROW)]
