@@ -33,7 +33,7 @@ assert shipping.is_connect(spark)
 df = spark.createDataFrame([(ROW,), ([1.0],)], "`the.x` array<float>")
 model = bi.compile(models.mlp())
 
-predictor = Predictor(model, "the.x", "y", outputType="vector")
+predictor = Predictor(model, "the.x", "y", outputType="vector", engine="python")
 saved = str(Path("saved").resolve())
 PipelineModel([predictor]).write().overwrite().save(saved)
 [loaded] = PipelineModel.load(saved).stages
@@ -41,6 +41,12 @@ good, bad = loaded.transform(df).collect()
 assert_close(good.y.toArray(), models.mlp_answer(ROW))
 assert (bad.y, bad.y_error) == (None, "input 'x' needs 4 values, got 1")
 assert loaded.engine_choice.engine == "python"
+
+# The server has the JVM engine if an earlier test installed it in the Spark that they share.
+expected = "jvm" if spark.catalog.functionExists("bigdl_score") else "python"
+automatic = Predictor(model, "the.x", "y")
+assert_close(automatic.transform(df).first().y, models.mlp_answer(ROW))
+assert automatic.engine_choice.engine == expected
 
 with pytest.raises(bi.InputError, match="has the columns"):
     Predictor(model, "nothing").transform(df)
