@@ -57,6 +57,7 @@ test-sse41: .venv-test/ready ## Run the engine's tests as on a CPU without AVX
 
 test-onednn: .venv-test/ready build/onednn ## Run them on conda-forge's oneDNN 3.13 (needs micromamba)
 	$(call in,test) BIGDL_IR_ONEDNN="$(CURDIR)/build/onednn/lib/libdnnl.so.3" \
+		LD_PRELOAD="$(CURDIR)/build/onednn/lib/libstdc++.so.6" \
 		python -m pytest $(PYTEST_ARGS) $(ENGINE_TESTS)
 
 test-sanitizers: .venv-test/ready ## Run the core under ASan and TSan (needs cmake)
